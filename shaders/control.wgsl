@@ -1,0 +1,19 @@
+// The state that the stages share with each other and with the host.
+
+struct Control {
+    // Set by the stop test. From then on no stage changes anything.
+    stopped: u32,
+    iteration: u32,
+    // Entries of the history written since the host last looked.
+    recorded: u32,
+    // Chosen by the host and read back, to show that the commands ran.
+    serial: u32,
+    // J at the current parameters.
+    value: f32,
+    // The length of the last step, relative to that of theta.
+    step: f32,
+    // The product of the last step and the gradient before it.
+    slope: f32,
+    // The total weight of the rows in the last pass.
+    weight: f32,
+}

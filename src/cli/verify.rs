@@ -1,0 +1,65 @@
+//! `downslope verify`
+
+use super::Status;
+use super::output::{print, print_json, say, table};
+use crate::diagnostics::{Check, built_in_shapes, verify_shape};
+use crate::{Device, DeviceKind, Precision, adapters};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Check only this device: gpu, gpu:N or cpu [default: the CPU, and the best GPU if there is one]
+    #[arg(long)]
+    device: Option<Device>,
+    /// Print JSON instead of a table
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(arguments: &Arguments) -> anyhow::Result<Status> {
+    let devices = match (arguments.device, adapters().first()) {
+        (Some(device), _) if device != Device::Auto => vec![device],
+        (_, Some(adapter)) => {
+            say("note", format_args!("the GPU is {}", adapter.label()));
+            vec![Device::Cpu, Device::Gpu]
+        }
+        (_, None) => {
+            say("note", "no GPU was found, so only the CPU is checked");
+            vec![Device::Cpu]
+        }
+    };
+    let mut checks = Vec::new();
+    for (rows, columns) in built_in_shapes() {
+        // A GPU computes in f32 whatever it is given; the CPU has a kernel for each type.
+        checks.extend(verify_shape(rows, columns, Precision::F32, &devices)?);
+        if devices.contains(&Device::Cpu) {
+            checks.extend(verify_shape(rows, columns, Precision::F64, &[Device::Cpu])?);
+        }
+    }
+
+    let failed = checks.iter().filter(|check| !check.passed).count();
+    if arguments.json {
+        print_json(&checks)?;
+    } else {
+        let header = ["Engine", "Rows", "Columns", "Gradient error", "Iterate error", "Allowed", "Result"];
+        print(table(&header, 1, checks.iter().map(row)))?;
+    }
+    anyhow::ensure!(failed == 0, "{failed} of {} checks differ from the reference", checks.len());
+    Ok(Status::Done)
+}
+
+fn row(check: &Check) -> Vec<String> {
+    let engine = match check.engine {
+        DeviceKind::Gpu => "gpu",
+        DeviceKind::Cpu => "cpu",
+        DeviceKind::Reference => "reference",
+    };
+    vec![
+        format!("{engine} {}", if check.precision == Precision::F32 { "f32" } else { "f64" }),
+        check.rows.to_string(),
+        check.columns.to_string(),
+        format!("{:.1e}", check.gradient_error),
+        format!("{:.1e}", check.iterate_error),
+        format!("{:.0e}", check.tolerance),
+        if check.passed { "ok" } else { "WRONG" }.into(),
+    ]
+}

@@ -1,0 +1,234 @@
+//! Matrices and vectors of either precision, borrowed where their memory allows.
+
+use std::borrow::Cow;
+
+use ndarray::{Array1, Array2, ArrayView1, ArrayView2};
+
+use super::{Precision, Real};
+
+/// Contiguous numbers of either precision.
+#[derive(Clone, Debug)]
+pub enum Values<'a> {
+    F32(Cow<'a, [f32]>),
+    F64(Cow<'a, [f64]>),
+}
+
+impl Values<'_> {
+    fn get(&self, index: usize) -> f64 {
+        match self {
+            Self::F32(values) => values[index].into(),
+            Self::F64(values) => values[index],
+        }
+    }
+
+    fn borrowed(&self) -> Values<'_> {
+        match self {
+            Self::F32(values) => Values::F32(Cow::Borrowed(values)),
+            Self::F64(values) => Values::F64(Cow::Borrowed(values)),
+        }
+    }
+
+    fn first_not_finite(&self) -> Option<usize> {
+        match self {
+            Self::F32(values) => values.iter().position(|value| !value.is_finite()),
+            Self::F64(values) => values.iter().position(|value| !value.is_finite()),
+        }
+    }
+}
+
+/// Which values lie next to each other in memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Order {
+    RowMajor,
+    ColumnMajor,
+}
+
+impl Order {
+    /// The distances between rows and between columns.
+    #[inline(always)]
+    pub fn strides(self, rows: usize, columns: usize) -> (usize, usize) {
+        match self {
+            Self::RowMajor => (columns, 1),
+            Self::ColumnMajor => (1, rows),
+        }
+    }
+}
+
+/// A matrix of `f32` or `f64`, made with `into()` from an ndarray view or array.
+///
+/// Row-major and column-major memory is used in place. Any other view is copied once.
+#[derive(Clone, Debug)]
+pub struct Matrix<'a> {
+    pub(crate) values: Values<'a>,
+    pub(crate) order: Order,
+    rows: usize,
+    columns: usize,
+}
+
+impl<'a> Matrix<'a> {
+    pub(crate) fn new<T: Real>(values: Cow<'a, [T]>, rows: usize, columns: usize, order: Order) -> Self {
+        assert_eq!(values.len(), rows * columns);
+        // A single column is both; its rows are too short for the row-major kernels to shine.
+        let order = if columns == 1 { Order::ColumnMajor } else { order };
+        Self { values: T::erase(values), order, rows, columns }
+    }
+
+    /// The number of rows.
+    pub fn rows(&self) -> usize {
+        self.rows
+    }
+
+    /// The number of columns.
+    pub fn columns(&self) -> usize {
+        self.columns
+    }
+
+    /// The type of the stored values.
+    pub fn precision(&self) -> Precision {
+        match self.values {
+            Values::F32(_) => Precision::F32,
+            Values::F64(_) => Precision::F64,
+        }
+    }
+
+    /// The same matrix, borrowed.
+    pub fn view(&self) -> Matrix<'_> {
+        Matrix { values: self.values.borrowed(), ..*self }
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        self.rows * self.columns * self.precision().bytes()
+    }
+
+    pub(crate) fn get(&self, row: usize, column: usize) -> f64 {
+        let (down, across) = self.order.strides(self.rows, self.columns);
+        self.values.get(row * down + column * across)
+    }
+
+    /// Fails on the first NaN or infinity. This is a slow scan: call it once a pass has shown one.
+    pub(crate) fn check_finite(&self) -> crate::Result<()> {
+        let Some(index) = self.values.first_not_finite() else { return Ok(()) };
+        let (row, column) = match self.order {
+            Order::RowMajor => (index / self.columns, index % self.columns),
+            Order::ColumnMajor => (index % self.rows, index / self.rows),
+        };
+        Err(crate::Error::NotFinite { array: "X", row, column: Some(column), value: self.get(row, column) })
+    }
+
+    pub(crate) fn dense<'v, T>(&self, values: &'v [T]) -> Dense<'v, T> {
+        Dense { values, rows: self.rows, columns: self.columns, order: self.order }
+    }
+}
+
+impl<'a, T: Real> From<ArrayView2<'a, T>> for Matrix<'a> {
+    fn from(view: ArrayView2<'a, T>) -> Self {
+        let (rows, columns) = view.dim();
+        if let Some(values) = view.to_slice() {
+            Self::new(values.into(), rows, columns, Order::RowMajor)
+        } else if let Some(values) = view.reversed_axes().to_slice() {
+            Self::new(values.into(), rows, columns, Order::ColumnMajor)
+        } else {
+            view.as_standard_layout().into_owned().into()
+        }
+    }
+}
+
+impl<T: Real> From<Array2<T>> for Matrix<'_> {
+    fn from(array: Array2<T>) -> Self {
+        let (rows, columns) = array.dim();
+        let (array, order) = match array.t().is_standard_layout() {
+            true => (array.reversed_axes(), Order::ColumnMajor),
+            false => (array, Order::RowMajor),
+        };
+        Self::new(into_vec(array.into_flat()).into(), rows, columns, order)
+    }
+}
+
+/// The elements of `array`, in its own allocation where it is contiguous.
+fn into_vec<T: Real>(array: Array1<T>) -> Vec<T> {
+    if !array.is_standard_layout() {
+        return array.to_vec();
+    }
+    let length = array.len();
+    let (mut values, first) = array.into_raw_vec_and_offset();
+    values.drain(..first.unwrap_or(0));
+    values.truncate(length);
+    values
+}
+
+/// A [`Matrix`] whose element type is known.
+#[derive(Clone, Copy)]
+pub(crate) struct Dense<'a, T> {
+    pub values: &'a [T],
+    pub rows: usize,
+    pub columns: usize,
+    pub order: Order,
+}
+
+/// Evaluates an expression with a [`Matrix`] as the [`Dense`] of its element type.
+macro_rules! with_dense {
+    ($matrix:expr, $dense:ident => $body:expr) => {
+        match &$matrix.values {
+            $crate::data::Values::F32(values) => {
+                let $dense = $matrix.dense::<f32>(values);
+                $body
+            }
+            $crate::data::Values::F64(values) => {
+                let $dense = $matrix.dense::<f64>(values);
+                $body
+            }
+        }
+    };
+}
+pub(crate) use with_dense;
+
+/// A vector of `f32` or `f64`, made with `into()` from an ndarray view or array.
+#[derive(Clone, Debug)]
+pub struct Vector<'a>(Values<'a>);
+
+impl Vector<'_> {
+    pub(crate) fn len(&self) -> usize {
+        match &self.0 {
+            Values::F32(values) => values.len(),
+            Values::F64(values) => values.len(),
+        }
+    }
+
+    pub(crate) fn get(&self, index: usize) -> f64 {
+        self.0.get(index)
+    }
+
+    /// Fills `out` with `(value - centre) * factor`, from element `first` on.
+    #[inline(always)]
+    pub(crate) fn read<A: Real>(&self, first: usize, centre: f64, factor: f64, out: &mut [A]) {
+        #[inline(always)]
+        fn convert<T: Real, A: Real>(values: &[T], centre: f64, factor: f64, out: &mut [A]) {
+            for (out, &value) in out.iter_mut().zip(values) {
+                *out = A::nearest((value.into() - centre) * factor);
+            }
+        }
+        match &self.0 {
+            Values::F32(values) => convert(&values[first..], centre, factor, out),
+            Values::F64(values) => convert(&values[first..], centre, factor, out),
+        }
+    }
+
+    pub(crate) fn check_finite(&self, array: &'static str) -> crate::Result<()> {
+        match self.0.first_not_finite() {
+            Some(row) => Err(crate::Error::NotFinite { array, row, column: None, value: self.get(row) }),
+            None => Ok(()),
+        }
+    }
+}
+
+impl<'a, T: Real> From<ArrayView1<'a, T>> for Vector<'a> {
+    fn from(view: ArrayView1<'a, T>) -> Self {
+        Self(T::erase(view.to_slice().map_or_else(|| view.to_vec().into(), Cow::Borrowed)))
+    }
+}
+
+impl<T: Real> From<Array1<T>> for Vector<'_> {
+    fn from(array: Array1<T>) -> Self {
+        Self(T::erase(into_vec(array).into()))
+    }
+}

@@ -1,0 +1,15 @@
+//! Training data in memory: matrices, their column names, and their statistics.
+
+mod dataset;
+mod matrix;
+mod real;
+mod schema;
+mod statistics;
+pub(crate) mod synthetic;
+
+pub use dataset::Dataset;
+pub(crate) use matrix::{Dense, Order, Values, with_dense};
+pub use matrix::{Matrix, Vector};
+pub use real::{Precision, Real};
+pub use schema::{Column, Encoding, Schema};
+pub(crate) use statistics::{Scaling, Statistics};

@@ -1,0 +1,191 @@
+//! Which device a fit runs on.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::Serialize;
+
+use super::gpu::{Adapter, AdapterKind, MAX_COLUMNS};
+use crate::{Error, Result};
+
+/// Where to compute.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Device {
+    /// A hardware GPU if the job repays its start-up and upload, and otherwise the CPU.
+    /// If the GPU fails, the CPU finishes the fit.
+    #[default]
+    Auto,
+    /// The best adapter, even a software one. A missing or failing GPU is an error.
+    Gpu,
+    /// The adapter with this index in [`adapters`](crate::adapters).
+    GpuAt(usize),
+    /// SIMD on all cores.
+    Cpu,
+    /// The plain formula in `f64` on one core, to check the others against.
+    Reference,
+}
+
+impl Device {
+    /// The adapter that this names, if it names one.
+    pub(crate) fn adapter(self, adapters: impl FnOnce() -> Vec<Adapter>) -> Result<Option<Adapter>> {
+        let index = match self {
+            Self::Gpu => 0,
+            Self::GpuAt(index) => index,
+            _ => return Ok(None),
+        };
+        let adapters = adapters();
+        match adapters.get(index) {
+            Some(adapter) => Ok(Some(adapter.clone())),
+            None if adapters.is_empty() => Err(Error::NoGpu("no GPU adapter was found".into())),
+            None => Err(Error::NoGpu(format!("there is no gpu:{index}; the last is gpu:{}", adapters.len() - 1))),
+        }
+    }
+}
+
+impl FromStr for Device {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        match text {
+            "auto" => Ok(Self::Auto),
+            "gpu" => Ok(Self::Gpu),
+            "cpu" => Ok(Self::Cpu),
+            "reference" => Ok(Self::Reference),
+            _ => text.strip_prefix("gpu:").and_then(|index| index.parse().ok()).map(Self::GpuAt).ok_or_else(|| {
+                Error::option("device", format!("must be auto, gpu, gpu:N, cpu or reference, not {text:?}"))
+            }),
+        }
+    }
+}
+
+/// The three engines.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum DeviceKind {
+    /// WGSL shaders.
+    Gpu,
+    /// SIMD and threads.
+    Cpu,
+    /// The plain formula.
+    Reference,
+}
+
+/// Where a fit ran, and why there.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Placement {
+    /// The engine.
+    pub kind: DeviceKind,
+    /// The adapter's name, or the CPU's threads and instruction set.
+    pub name: String,
+    /// Why this device.
+    pub reason: String,
+}
+
+impl fmt::Display for Placement {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let kind = match self.kind {
+            DeviceKind::Gpu => "GPU",
+            DeviceKind::Cpu => "CPU",
+            DeviceKind::Reference => "reference",
+        };
+        write!(f, "{kind}, {}: {}", self.name, self.reason)
+    }
+}
+
+/// The size of a fit, as far as the choice of a device goes.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Job {
+    pub rows: usize,
+    pub columns: usize,
+    /// The size of X in host memory.
+    pub bytes: usize,
+    /// The passes that the solver expects to make and that a GPU could take over.
+    pub passes: usize,
+    pub threads: usize,
+}
+
+/// An engine, and the reason for it.
+pub(crate) enum Choice {
+    Gpu(Adapter, &'static str),
+    Cpu(&'static str),
+    Reference,
+}
+
+impl Job {
+    // Round figures for the costs that `downslope bench` prints, in seconds and bytes a second.
+    const GPU_START: f64 = 0.5;
+    const GPU_ITERATION: f64 = 25e-6;
+    const UPLOAD_A_THREAD: f64 = 2.5e9;
+    const UPLOAD: f64 = 12e9;
+    const CPU_READ_A_THREAD: f64 = 12e9;
+    const CPU_READ: f64 = 100e9;
+
+    fn cpu_seconds(&self) -> f64 {
+        let bandwidth = (self.threads as f64 * Self::CPU_READ_A_THREAD).min(Self::CPU_READ);
+        self.passes as f64 * self.bytes as f64 / bandwidth
+    }
+
+    fn gpu_seconds(&self, kind: AdapterKind) -> f64 {
+        let bytes = 4.0 * self.rows as f64 * (self.columns + 1) as f64;
+        let upload = (self.threads as f64 * Self::UPLOAD_A_THREAD).min(Self::UPLOAD);
+        // A modest card: a faster one only makes a right choice more right.
+        let bandwidth = if kind == AdapterKind::Discrete { 500e9 } else { 80e9 };
+        Self::GPU_START + bytes / upload + self.passes as f64 * (Self::GPU_ITERATION + bytes / bandwidth)
+    }
+
+    /// Picks the engine. `adapters` loads drivers, so it is called only if the answer depends on it.
+    pub fn place(&self, device: Device, adapters: impl FnOnce() -> Vec<Adapter>) -> Result<Choice> {
+        Ok(match device {
+            Device::Reference => Choice::Reference,
+            Device::Auto if self.columns > MAX_COLUMNS => Choice::Cpu("the rows are too wide for a GPU"),
+            Device::Auto if self.cpu_seconds() <= self.gpu_seconds(AdapterKind::Discrete) => {
+                Choice::Cpu("this job is done before a GPU could start and load it")
+            }
+            Device::Auto => match adapters().into_iter().find(|adapter| adapter.kind != AdapterKind::Software) {
+                None => Choice::Cpu("no hardware GPU was found"),
+                Some(adapter) if self.cpu_seconds() <= self.gpu_seconds(adapter.kind) => {
+                    Choice::Cpu("an integrated GPU would not repay its start-up on this job")
+                }
+                Some(adapter) => Choice::Gpu(adapter, "this job repays its start-up and upload"),
+            },
+            _ => device.adapter(adapters)?.map_or(Choice::Cpu("as asked"), |adapter| Choice::Gpu(adapter, "as asked")),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn adapter(kind: AdapterKind) -> Vec<Adapter> {
+        vec![Adapter { index: 0, name: "test".into(), kind, backend: String::new(), driver: String::new() }]
+    }
+
+    fn job(rows: usize, passes: usize) -> Job {
+        Job { rows, columns: 256, bytes: 4 * 256 * rows, passes, threads: 8 }
+    }
+
+    #[test]
+    fn auto_does_not_load_a_driver_for_a_small_job_or_for_few_passes() {
+        for job in [job(1000, 1000), job(10_000_000, 5)] {
+            assert!(matches!(job.place(Device::Auto, || panic!("drivers loaded")), Ok(Choice::Cpu(_))));
+        }
+    }
+
+    #[test]
+    fn auto_takes_hardware_for_a_long_job_but_never_software() {
+        let long = job(1_000_000, 1000);
+        assert!(matches!(long.place(Device::Auto, || adapter(AdapterKind::Discrete)), Ok(Choice::Gpu(..))));
+        assert!(matches!(long.place(Device::Auto, || adapter(AdapterKind::Software)), Ok(Choice::Cpu(_))));
+        assert!(matches!(long.place(Device::Auto, Vec::new), Ok(Choice::Cpu(_))));
+    }
+
+    #[test]
+    fn an_explicit_gpu_takes_software_and_fails_without_an_adapter() {
+        let small = job(10, 1);
+        assert!(matches!(small.place(Device::Gpu, || adapter(AdapterKind::Software)), Ok(Choice::Gpu(..))));
+        assert!(matches!(small.place(Device::Gpu, Vec::new), Err(Error::NoGpu(_))));
+        assert!(matches!(small.place(Device::GpuAt(1), || adapter(AdapterKind::Discrete)), Err(Error::NoGpu(_))));
+    }
+}

@@ -1,0 +1,68 @@
+//! The CPU engine: SIMD kernels, chosen at run time, over fixed chunks of rows on all cores.
+
+mod bandwidth;
+mod doubled;
+mod gather;
+mod gram;
+mod kernels;
+mod panel;
+mod pass;
+mod prefetch;
+mod scores;
+mod survey;
+
+use std::ops::Range;
+
+pub(crate) use bandwidth::read_all;
+pub(crate) use doubled::doubled_sums;
+use fearless_simd::Level;
+pub(crate) use gather::{Block, Gather};
+pub(crate) use gram::{Sample, gram};
+pub(crate) use pass::CpuEngine;
+pub(crate) use scores::scores;
+pub(crate) use survey::{Importance, Survey};
+
+use crate::data::Matrix;
+use crate::threads::Threads;
+
+/// The threads and the instruction set to compute with.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Cpu {
+    pub threads: Threads,
+    pub level: Level,
+}
+
+impl Cpu {
+    pub fn new(threads: Option<usize>) -> crate::Result<Self> {
+        Ok(Self { threads: Threads::new(threads)?, level: Level::new() })
+    }
+
+    /// Such as "8 threads, AVX2".
+    pub fn name(&self) -> String {
+        let simd = match self.level {
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx512(_) => "AVX-512",
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx2(_) => "AVX2",
+            #[cfg(target_arch = "aarch64")]
+            Level::Neon(_) => "NEON",
+            _ => "baseline SIMD",
+        };
+        let count = self.threads.count();
+        format!("{count} thread{}, {simd}", if count == 1 { "" } else { "s" })
+    }
+}
+
+/// The number of rows in one thread's job.
+///
+/// It depends on the matrix alone, so sums come out the same on any number of threads.
+fn chunk_rows(x: &Matrix<'_>) -> usize {
+    // Enough jobs to balance many cores, each large enough to repay waking one and its own sums.
+    let jobs = (x.bytes() >> 19).clamp(1, 256);
+    x.rows().div_ceil(jobs).max(1).next_multiple_of(64)
+}
+
+fn chunks(x: &Matrix<'_>) -> impl Iterator<Item = Range<usize>> + use<> {
+    let (rows, size) = (x.rows(), chunk_rows(x));
+    (0..rows).step_by(size).map(move |first| first..rows.min(first + size))
+}

@@ -1,0 +1,201 @@
+//! The first pass of every fit: column statistics, each row's importance, and a check for NaN.
+
+use std::ops::Range;
+
+use fearless_simd::{dispatch, prelude::*};
+
+use super::kernels::{ColumnSums, Columns, lanes, load, splat};
+use super::panel::{MAX_HEIGHT, MAX_LANES, Panels};
+use super::{Cpu, chunk_rows, chunks};
+use crate::data::{Dataset, Dense, Precision, Real, Scaling, Statistics, Values};
+use crate::problem::vector::add_scaled;
+use crate::{Error, Result};
+
+/// How much a row can add to the curvature, compared with an ordinary row: its weight times its
+/// squared length in standard units. One byte holds it to a quarter of an octave, from 2^-24 to 2^40.
+#[derive(Clone, Copy, Default, bytemuck::Zeroable)]
+pub(crate) struct Importance(pub u8);
+
+impl Importance {
+    const LOWEST_BITS: i32 = (127 - 24) << 2;
+
+    #[inline(always)]
+    fn new(weight: f32, size: f32) -> Self {
+        let code = ((weight * size).to_bits() >> 21) as i32 - Self::LOWEST_BITS;
+        Self(if weight > 0.0 { code.clamp(1, 255) as u8 } else { 0 })
+    }
+
+    pub fn value(self) -> f64 {
+        let bits = (i32::from(self.0) + Self::LOWEST_BITS) << 21;
+        if self.0 == 0 { 0.0 } else { f32::from_bits(bits as u32).into() }
+    }
+}
+
+pub(crate) struct Survey {
+    pub statistics: Statistics,
+    pub importance: Vec<Importance>,
+    /// How often it read the data: once, unless the pilot rows were misleading.
+    pub passes: usize,
+}
+
+/// Weighted sums of the columns and then the target, and of their squares, in some provisional units.
+struct Moments {
+    sums: Vec<f64>,
+    squares: Vec<f64>,
+}
+
+impl Survey {
+    /// Sums are taken in the units of a few pilot rows, where they neither cancel nor overflow.
+    /// If they do all the same, the pass is repeated in `f64` around the mean that it found.
+    pub fn new(data: &Dataset<'_>, cpu: Cpu, mut precision: Precision) -> Result<Self> {
+        const MOST_PASSES: usize = 4;
+        let mut units = pilot_units(data);
+        let mut importance = bytemuck::zeroed_vec(data.rows());
+        if !units.suits_f32() {
+            precision = Precision::F64;
+        }
+        for passes in 1..=MOST_PASSES {
+            let x = &data.x;
+            let moments = match (&x.values, precision) {
+                (Values::F32(v), Precision::F32) => pass::<f32, f32>(data, x.dense(v), &units, cpu, &mut importance),
+                (Values::F32(v), Precision::F64) => pass::<f32, f64>(data, x.dense(v), &units, cpu, &mut importance),
+                (Values::F64(v), _) => pass::<f64, f64>(data, x.dense(v), &units, cpu, &mut importance),
+            };
+            if moments.squares.iter().all(|square| square.is_finite()) {
+                let (statistics, cancelled) = moments.statistics(&units, data.rows() as f64);
+                if !cancelled || passes == MOST_PASSES {
+                    return Ok(Self { statistics, importance, passes });
+                }
+                units.centres = statistics.means;
+                units.target_centre = statistics.target_mean;
+            } else {
+                data.x.check_finite()?;
+                data.y.check_finite("y")?;
+            }
+            precision = Precision::F64;
+        }
+        Err(Error::input(
+            "the values of one column span too many orders of magnitude to be squared",
+            "look for placeholders such as 1e300, and remove those rows",
+        ))
+    }
+}
+
+impl Moments {
+    /// The statistics, and whether a mean lay so far from its centre that the variance lost digits.
+    fn statistics(&self, units: &Scaling, weight: f64) -> (Statistics, bool) {
+        let centres = units.centres.iter().chain([&units.target_centre]);
+        let scales = units.scales.iter().chain([&units.target_scale]);
+        let (mut means, mut deviations, mut cancelled) = (Vec::new(), Vec::new(), false);
+        for (j, (centre, scale)) in centres.zip(scales).enumerate() {
+            let offset = self.sums[j] / weight;
+            let variance = (self.squares[j] / weight - offset * offset).max(0.0);
+            cancelled |= offset * offset > 16.0 * variance;
+            means.push(centre + offset * scale);
+            deviations.push(variance.sqrt() * scale);
+        }
+        let last = "the target is last";
+        let (target_mean, target_deviation) = (means.pop().expect(last), deviations.pop().expect(last));
+        (Statistics { means, deviations, target_mean, target_deviation }, cancelled)
+    }
+}
+
+/// Rough centres and scales, from rows spread over the whole data set.
+fn pilot_units(data: &Dataset<'_>) -> Scaling {
+    let (n, d) = (data.rows(), data.columns());
+    let count = (n / 256).clamp(32, 1024);
+    // Multiples of the golden ratio are evenly spread, and in step with no period in the data.
+    let spread = (0..count).map(|k| ((k as f64 * 0.618_033_988_749_895).fract() * n as f64) as usize);
+    let mut rows: Vec<usize> = spread.filter(|&row| data.weight(row) > 0.0).collect();
+    if rows.len() < count / 8 {
+        rows = (0..n).filter(|&row| data.weight(row) > 0.0).take(count).collect();
+    }
+    let value = |row, j| if j < d { data.x.get(row, j) } else { data.y.get(row) };
+
+    // Differences from the first row are exactly 0 in a constant column.
+    let first: Vec<f64> = (0..=d).map(|j| value(rows[0], j)).collect();
+    let (mut offsets, mut spreads) = (vec![0.0; d + 1], vec![0.0; d + 1]);
+    for &row in &rows {
+        for j in 0..=d {
+            let share = (value(row, j) - first[j]) / rows.len() as f64;
+            offsets[j] += share;
+            spreads[j] += share.abs();
+        }
+    }
+    let mut centres: Vec<f64> = (0..=d).map(|j| first[j] + offsets[j]).collect();
+    // Where the pilot saw one value, a tiny scale makes any row with another stand out.
+    let tiny = |j: usize| 2e-10 * if first[j] == 0.0 { 1.0 } else { first[j].abs() };
+    let mut scales: Vec<f64> = (0..=d).map(|j| if spreads[j] > 0.0 { spreads[j] } else { tiny(j) }).collect();
+    let (target_centre, target_scale) = (centres.remove(d), scales.remove(d));
+    if data.x.precision() == Precision::F32 {
+        centres.iter_mut().for_each(|centre| *centre = (*centre as f32).into());
+    }
+    Scaling { centres, scales, target_centre, target_scale }
+}
+
+fn pass<T: Real, A: Real>(
+    data: &Dataset<'_>,
+    x: Dense<'_, T>,
+    units: &Scaling,
+    cpu: Cpu,
+    importance: &mut [Importance],
+) -> Moments {
+    let columns = Columns::<A>::new(&units.centres, units.inverse_scales());
+    let jobs = chunks(&data.x).zip(importance.chunks_mut(chunk_rows(&data.x)));
+    let parts = cpu.threads.map(
+        jobs,
+        |(rows, importance)| dispatch!(cpu.level, simd => chunk(simd, data, x, rows, units, &columns, importance)),
+    );
+    let add = |mut total: Moments, part: Moments| {
+        add_scaled(&mut total.sums, 1.0, &part.sums);
+        add_scaled(&mut total.squares, 1.0, &part.squares);
+        total
+    };
+    parts.into_iter().reduce(add).expect("there is at least one row")
+}
+
+#[inline(always)]
+fn chunk<S: Simd, T: Real, A: Real>(
+    simd: S,
+    data: &Dataset<'_>,
+    x: Dense<'_, T>,
+    rows: Range<usize>,
+    units: &Scaling,
+    columns: &Columns<A>,
+    importance: &mut [Importance],
+) -> Moments {
+    let [mut sizes, mut weights] = [[A::default(); MAX_HEIGHT]; 2];
+    let [mut targets, mut exact_weights] = [[0.0; MAX_HEIGHT + MAX_LANES]; 2];
+    let mut column_sums = ColumnSums::new(x.columns, true);
+    let [mut target_sum, mut target_squares] = [splat(simd, 0.0_f64); 2];
+    let per_column = 0.5 / x.columns as f32;
+
+    let mut panels = Panels::new(x, rows.clone(), lanes::<S, A>());
+    while let Some(mut panel) = panels.next() {
+        let (first, count) = (panel.rows.start, panel.rows.len());
+        data.read_weights(first, &mut weights[..count]);
+        weights[count..panel.height].fill(A::default());
+        panel.row_sums::<S, A, true>(simd, columns, &mut sizes);
+        panel.column_sums::<S, A, true>(simd, columns, &weights, &mut column_sums);
+
+        // Half of an ordinary row's importance comes from its weight alone.
+        let importance = &mut importance[first - rows.start..][..count];
+        for ((importance, &weight), &size) in importance.iter_mut().zip(&weights).zip(&sizes) {
+            *importance = Importance::new(weight.into() as f32, 0.5 + size.into() as f32 * per_column);
+        }
+
+        data.y.read(first, units.target_centre, units.target_scale.recip(), &mut targets[..count]);
+        data.read_weights(first, &mut exact_weights[..count]);
+        exact_weights[count..count + MAX_LANES].fill(0.0);
+        for at in (0..count).step_by(lanes::<S, f64>()) {
+            let target = load::<S, f64>(simd, &targets, at);
+            let weighted = target * load::<S, f64>(simd, &exact_weights, at);
+            target_sum += weighted;
+            target_squares = weighted.mul_add(target, target_squares);
+        }
+    }
+    let [mut sums, mut squares] = column_sums.finish();
+    sums.push(target_sum.reduce_sum());
+    squares.push(target_squares.reduce_sum());
+    Moments { sums, squares }
+}

@@ -1,0 +1,131 @@
+//! Gradient descent on the device: update, pass and stop test, many times in one submit.
+
+use std::time::{Duration, Instant};
+
+use wgpu::Buffer;
+
+use super::context::{Gpu, Stage, failure};
+use super::pass::Pass;
+use super::shaders::{Control, Plan, Shader, Variable};
+use crate::Result;
+use crate::engine::{Descended, Descent};
+use crate::problem::{Iterate, Progress};
+
+/// A submit grows to between this and twice this: far longer than a round trip, and far shorter
+/// than a display driver's watchdog allows. Its length never changes a result.
+const SUBMIT_TIME: Duration = Duration::from_millis(40);
+const MOST_STEPS: usize = 256;
+
+pub(super) struct DeviceLoop {
+    update: Stage,
+    stop: Stage,
+    plan: Buffer,
+    variables: Buffer,
+    history: Buffer,
+    recorded_entries: usize,
+    steps_a_submit: usize,
+}
+
+impl DeviceLoop {
+    pub fn new(gpu: &Gpu, pass: &Pass) -> Self {
+        let count = pass.columns + 1;
+        let recorded_entries = if count <= Progress::SHORT { count } else { 0 };
+        let plan = gpu.uniform(size_of::<Plan>());
+        let variables = gpu.storage(count * size_of::<Variable>());
+        let history = gpu.storage(4 * MOST_STEPS * (4 + recorded_entries));
+
+        let threads = gpu.abilities.max_threads.min(if count <= 256 { 64 } else { 1024 });
+        let common = [(0, &pass.control), (1, &plan), (2, &variables)];
+        let stage = |shader, own: &[(u32, &Buffer)]| Stage::new(gpu, shader, &[&common, own].concat(), [1, 1]);
+        let update = stage(Shader::update(threads), &[(3, &pass.parameters)]);
+        let stop = stage(Shader::stop(threads), &[(3, &pass.sums), (4, &history)]);
+        Self { update, stop, plan, variables, history, recorded_entries, steps_a_submit: 1 }
+    }
+
+    /// Whether the numbers of this descent, and their squares, fit in `f32`.
+    pub fn can_run(&Descent { coordinates, update, rule }: &Descent<'_>) -> bool {
+        let map = [&coordinates.gains, &coordinates.shifts, &coordinates.penalties];
+        map.into_iter().flatten().all(|value| value.abs() < 1e12)
+            && (1e-12..1e12).contains(&rule.gradient_unit)
+            && update.learning_rate > 1e-30
+    }
+
+    /// Runs one submit, and returns its steps and the point that they reached.
+    pub fn run(
+        &mut self,
+        gpu: &Gpu,
+        pass: &Pass,
+        descent: &Descent<'_>,
+        from: &Iterate,
+    ) -> Result<(Descended, Iterate)> {
+        let started = Instant::now();
+        let steps = self.steps_a_submit.min(descent.rule.max_iterations - from.iteration);
+        self.send(gpu, descent, from);
+        let control = Control { iteration: from.iteration as u32, value: from.value as f32, ..Control::default() };
+        let serial = pass.begin(gpu, control);
+
+        let iteration = [&self.update].into_iter().chain(&pass.stages).chain([&self.stop]);
+        let encoder = Stage::record(gpu, iteration, steps);
+        let [control, variables, history] =
+            gpu.submit_and_read(encoder, [&pass.control, &self.variables, &self.history])?;
+        let control = Pass::end(&control, serial)?;
+        let (taken, stopped) = (control.recorded as usize, control.stopped != 0);
+        if taken != steps && !stopped {
+            return Err(failure(format!("it took {taken} of {steps} steps")));
+        }
+        pass.check_weight(control.weight.into())?;
+        if steps == self.steps_a_submit {
+            let affordable = SUBMIT_TIME.div_duration_f64(started.elapsed()) * steps as f64;
+            self.steps_a_submit = (affordable.ceil() as usize).clamp(1, MOST_STEPS).min(8 * steps);
+        }
+
+        let records = bytemuck::cast_slice::<u32, f32>(&history).chunks_exact(4 + self.recorded_entries);
+        let progress = records.take(taken).zip(from.iteration + 1..).map(|(record, iteration)| Progress {
+            iteration,
+            value: record[0].into(),
+            gradient_norm: record[1].into(),
+            step: record[2].into(),
+            decrease: record[3].into(),
+            theta: (record.len() > 4).then(|| record[4..].iter().map(|&entry| entry.into()).collect()),
+        });
+        let variables: &[Variable] = bytemuck::cast_slice(&variables);
+        let field = |get: fn(&Variable) -> f32| variables.iter().map(|variable| get(variable).into()).collect();
+        let reached = Iterate {
+            iteration: from.iteration + taken,
+            theta: field(|variable| variable.theta),
+            value: control.value.into(),
+            gradient: field(|variable| variable.gradient),
+            velocity: field(|variable| variable.velocity),
+        };
+        Ok((Descended { progress: progress.collect(), stopped }, reached))
+    }
+
+    /// Each submit starts from the host's copy of the state, so that a lost device loses nothing.
+    fn send(&self, gpu: &Gpu, &Descent { coordinates, update, rule }: &Descent<'_>, from: &Iterate) {
+        let plan = Plan {
+            learning_rate: update.learning_rate as f32,
+            momentum: update.momentum as f32,
+            decay: update.decay as f32,
+            offset: coordinates.offset as f32,
+            max_iterations: rule.max_iterations.try_into().unwrap_or(u32::MAX),
+            gradient: if rule.gradient > 0.0 { (rule.gradient * rule.gradient_unit) as f32 } else { -1.0 },
+            step: rule.step as f32,
+            decrease: rule.decrease as f32,
+            ceiling: (rule.ceiling as f32).min(f32::MAX),
+            noise: Progress::NOISE as f32,
+            recorded_entries: self.recorded_entries as u32,
+            padding: 0,
+        };
+        let variable = |j: usize| Variable {
+            theta: from.theta[j] as f32,
+            gradient: from.gradient[j] as f32,
+            velocity: from.velocity[j] as f32,
+            gain: coordinates.gains[j] as f32,
+            shift: coordinates.shifts[j] as f32,
+            penalty: coordinates.penalties[j] as f32,
+            ..Variable::default()
+        };
+        gpu.write(&self.plan, &[plan]);
+        gpu.write(&self.variables, &(0..from.theta.len()).map(variable).collect::<Vec<_>>());
+    }
+}

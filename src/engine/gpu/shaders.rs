@@ -1,0 +1,123 @@
+//! Assembling shaders from the files in `shaders/`, and the structs that they share with the host.
+
+use bytemuck::{Pod, Zeroable};
+
+use super::layout::Layout;
+use super::variant::Kernel;
+
+macro_rules! wgsl {
+    ($($file:literal),+) => { concat!($(include_str!(concat!("../../../shaders/", $file, ".wgsl"))),+) };
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Shader {
+    pub name: &'static str,
+    pub entry_point: &'static str,
+    pub source: String,
+}
+
+impl Shader {
+    /// Constants are prepended as text, because an `override` cannot size a local array.
+    fn new(name: &'static str, constants: &[(&str, usize)], body: &[&str]) -> Self {
+        let constants = constants.iter().map(|(name, value)| format!("const {name} = {value}u;\n"));
+        Self { name, entry_point: "main", source: constants.collect::<String>() + &body.concat() }
+    }
+
+    pub fn gradient(layout: Layout) -> Self {
+        let Layout { variant, columns, weighted } = layout;
+        let constants = [
+            ("COLUMNS", columns),
+            ("THREADS", variant.threads),
+            ("LANES", variant.lanes()),
+            ("TILE_VECTORS", layout.tile_floats() / 4),
+        ];
+        let weighted = format!("const WEIGHTED = {weighted};\n");
+        let lanes = if variant.subgroups { wgsl!("lanes_subgroup") } else { wgsl!("lanes_shared") };
+        let kernel = match variant.kernel {
+            Kernel::Tile { .. } => wgsl!("tree", "gradient_tile"),
+            Kernel::Row => wgsl!("gradient_row"),
+            Kernel::Split => wgsl!("gradient_split"),
+        };
+        Self::new("gradient", &constants, &[&weighted, wgsl!("control", "loss", "rows"), lanes, kernel])
+    }
+
+    /// The first sweep of [`Kernel::Split`].
+    pub fn residuals(layout: Layout) -> Self {
+        Self { entry_point: "by_rows", ..Self::gradient(layout) }
+    }
+
+    pub fn reduce(threads: usize) -> Self {
+        Self::new("reduce", &[("THREADS", threads)], &[wgsl!("tree", "reduce")])
+    }
+
+    pub fn update(threads: usize) -> Self {
+        Self::new("update", &[("THREADS", threads)], &[wgsl!("control", "tree", "descent", "update")])
+    }
+
+    pub fn stop(threads: usize) -> Self {
+        Self::new("stop", &[("THREADS", threads)], &[wgsl!("control", "tree", "descent", "stop")])
+    }
+
+    pub fn read(threads: usize, loads: usize) -> Self {
+        Self::new("read", &[("THREADS", threads), ("LOADS", loads)], &[wgsl!("read")])
+    }
+}
+
+/// The `ENTRIES` of `reduce.wgsl`.
+pub(super) const REDUCE_ENTRIES: usize = 8;
+
+/// See `control.wgsl`.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub(super) struct Control {
+    pub stopped: u32,
+    pub iteration: u32,
+    pub recorded: u32,
+    pub serial: u32,
+    pub value: f32,
+    pub step: f32,
+    pub slope: f32,
+    pub weight: f32,
+}
+
+/// See `Shard` in `rows.wgsl`.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub(super) struct ShardHeader {
+    pub rows: u32,
+    pub tiles: u32,
+    pub first_partial: u32,
+    pub padding: u32,
+}
+
+/// See `descent.wgsl`.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub(super) struct Plan {
+    pub learning_rate: f32,
+    pub momentum: f32,
+    pub decay: f32,
+    pub offset: f32,
+    pub max_iterations: u32,
+    pub gradient: f32,
+    pub step: f32,
+    pub decrease: f32,
+    pub ceiling: f32,
+    pub noise: f32,
+    pub recorded_entries: u32,
+    pub padding: u32,
+}
+
+/// See `descent.wgsl`.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub(super) struct Variable {
+    pub theta: f32,
+    pub gradient: f32,
+    pub velocity: f32,
+    pub step: f32,
+    pub gain: f32,
+    pub shift: f32,
+    pub penalty: f32,
+    pub padding: f32,
+}

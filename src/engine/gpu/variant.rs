@@ -1,0 +1,95 @@
+//! The gradient kernels, and the rule that picks one from the width of a row.
+
+use std::fmt;
+
+/// What the choice of a kernel needs to know of an adapter.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Abilities {
+    /// The largest workgroup: a power of two up to 1,024.
+    pub max_threads: usize,
+    pub subgroups: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Kernel {
+    /// `gradient_tile.wgsl`, with this many threads to a row.
+    Tile { lanes: usize },
+    /// `gradient_row.wgsl`
+    Row,
+    /// `gradient_split.wgsl`
+    Split,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Variant {
+    pub kernel: Kernel,
+    pub threads: usize,
+    pub subgroups: bool,
+    /// The workgroups to launch for each buffer, if it has enough rows. More of them balance the
+    /// load better, and write more partial sums.
+    pub groups: usize,
+}
+
+impl Variant {
+    const THREADS: usize = 256;
+    const GROUPS: usize = 1024;
+
+    /// The rule. `downslope bench --variants` times it against all the others.
+    pub fn choose(columns: usize, abilities: Abilities) -> Self {
+        let threads = Self::THREADS.min(abilities.max_threads);
+        let base = Self { kernel: Kernel::Split, threads, subgroups: abilities.subgroups, groups: Self::GROUPS };
+        // Each load costs a thread 6 registers. Up to 12 loads, several workgroups share a
+        // multiprocessor, so that one loads while another waits at its barrier.
+        let lanes = columns.div_ceil(12).next_power_of_two();
+        if lanes <= threads {
+            return Self { kernel: Kernel::Tile { lanes }, subgroups: abilities.subgroups && lanes > 1, ..base };
+        }
+        // Here a load costs 12 registers.
+        let row_threads = columns.div_ceil(4 * 8).next_power_of_two().max(threads);
+        if row_threads <= abilities.max_threads.min(512) {
+            return Self { kernel: Kernel::Row, threads: row_threads, ..base };
+        }
+        base
+    }
+
+    /// Every variant that could be the best for this width on some card.
+    pub fn all(columns: usize, abilities: Abilities) -> Vec<Self> {
+        let chosen = Self::choose(columns, abilities);
+        let mut all = vec![chosen];
+        for threads in [128, 256, 512, 1024].into_iter().filter(|&threads| threads <= abilities.max_threads) {
+            let tiles = (0..=threads.ilog2()).map(|power| 1 << power).filter(|&lanes| {
+                threads <= 512 && (4.min(columns)..=32).contains(&columns.div_ceil(lanes)) && lanes <= columns
+            });
+            let row = (threads..=64 * threads).contains(&columns).then_some(Kernel::Row);
+            let split = (columns > 4096 && threads == Self::THREADS).then_some(Kernel::Split);
+            for kernel in tiles.map(|lanes| Kernel::Tile { lanes }).chain(row).chain(split) {
+                let subgroups = abilities.subgroups && kernel != Kernel::Tile { lanes: 1 };
+                all.push(Self { kernel, threads, subgroups, ..chosen });
+            }
+        }
+        all.push(Self { subgroups: false, ..chosen });
+        all.extend([chosen.groups / 4, chosen.groups / 2, chosen.groups * 4].map(|groups| Self { groups, ..chosen }));
+        let mut seen = std::collections::HashSet::new();
+        all.retain(|variant| seen.insert(*variant));
+        all
+    }
+
+    /// The threads that share a row.
+    pub fn lanes(&self) -> usize {
+        match self.kernel {
+            Kernel::Tile { lanes } => lanes,
+            Kernel::Row | Kernel::Split => self.threads,
+        }
+    }
+}
+
+impl fmt::Display for Variant {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.kernel {
+            Kernel::Tile { lanes } => write!(f, "tile/{lanes}")?,
+            Kernel::Row => write!(f, "row")?,
+            Kernel::Split => write!(f, "split")?,
+        }
+        write!(f, " {}x{}{}", self.groups, self.threads, if self.subgroups { " subgroups" } else { "" })
+    }
+}

@@ -1,0 +1,255 @@
+//! The options of a fit, their defaults and their ranges.
+
+use crate::data::Precision;
+use crate::engine::Device;
+use crate::model::Model;
+use crate::objective::Definition;
+use crate::problem::{StopRule, UpdateRule};
+use crate::{Error, Result};
+
+/// How to reach the optimum.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Solver {
+    /// Descent corrected by curvature. It needs no tuning, and a handful of passes.
+    Auto,
+    /// The textbook algorithm: `theta := theta - learning_rate * gradient`.
+    Gd,
+}
+
+/// Where to start.
+#[derive(Clone, Debug)]
+pub enum Init {
+    /// Every parameter at 0.
+    Zeros,
+    /// Small values drawn from the seed.
+    Random,
+    /// An earlier model of the same features.
+    Model(Model),
+}
+
+/// Fits a linear model by minimising
+///
+/// ```text
+/// J(w, b) = Σ s (x·w + b - y)² / (2 Σ s)  +  l2 |w|² / 2
+/// ```
+///
+/// where `s` are the row weights. The defaults need no tuning.
+///
+/// | Option | Default | Range |
+/// |---|---|---|
+/// | [`l2`](Self::l2) | 0 | 0 or more |
+/// | [`solver`](Self::solver) | `Auto`; `Gd` if one of the next four is set | |
+/// | [`learning_rate`](Self::learning_rate) | from the largest curvature | above 0 |
+/// | [`momentum`](Self::momentum) | 0 | 0 to below 1 |
+/// | [`decay`](Self::decay) | 0 | 0 or more |
+/// | [`batch_size`](Self::batch_size) | all rows | 1 or more |
+/// | [`max_iter`](Self::max_iter) | 100,000; 1,000 with a batch size and a learning rate | |
+/// | [`tol`](Self::tol) | 1e-6 for `Gd`; `Auto` has its own rule | 0 (off) or more |
+/// | [`tol_step`](Self::tol_step), [`tol_loss`](Self::tol_loss) | off | 0 (off) or more |
+///
+/// A value out of range is reported by the fit, as [`Error::InvalidOption`].
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Trainer {
+    pub(super) definition: Definition,
+    solver: Option<Solver>,
+    pub(super) learning_rates: Vec<f64>,
+    momentum: Option<f64>,
+    decay: Option<f64>,
+    pub(super) batch_size: Option<usize>,
+    pub(super) init: Option<Init>,
+    pub(super) seed: u64,
+    max_iter: Option<usize>,
+    tol: Option<f64>,
+    tol_step: f64,
+    tol_loss: f64,
+    pub(super) device: Device,
+    pub(super) threads: Option<usize>,
+    pub(super) precision: Option<Precision>,
+}
+
+impl Default for Trainer {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Trainer {
+    /// The gradient, relative to its size at zero, at which `Gd` stops unless told otherwise.
+    pub(super) const TOLERANCE: f64 = 1e-6;
+
+    /// Ordinary least squares, with every option at its default.
+    pub fn new() -> Self {
+        Self {
+            definition: Definition { l2: 0.0, intercept: true, standardize: false },
+            solver: None,
+            learning_rates: Vec::new(),
+            momentum: None,
+            decay: None,
+            batch_size: None,
+            init: None,
+            seed: 0,
+            max_iter: None,
+            tol: None,
+            tol_step: 0.0,
+            tol_loss: 0.0,
+            device: Device::Auto,
+            threads: None,
+            precision: None,
+        }
+    }
+
+    /// The ridge penalty. scikit-learn's `alpha` is this times the total weight of the rows.
+    pub fn l2(self, l2: f64) -> Self {
+        Self { definition: Definition { l2, ..self.definition }, ..self }
+    }
+
+    /// Whether to fit an intercept. It is never penalised.
+    pub fn intercept(self, intercept: bool) -> Self {
+        Self { definition: Definition { intercept, ..self.definition }, ..self }
+    }
+
+    /// Fits as if each column had been standardised first, which matters to a penalty and to a
+    /// learning rate. Without an intercept, columns are scaled but not centred.
+    /// Coefficients are in the data's own units either way.
+    pub fn standardize(self, standardize: bool) -> Self {
+        Self { definition: Definition { standardize, ..self.definition }, ..self }
+    }
+
+    /// The solver.
+    pub fn solver(self, solver: Solver) -> Self {
+        Self { solver: Some(solver), ..self }
+    }
+
+    /// The step of gradient descent, in the data's own units.
+    pub fn learning_rate(self, rate: f64) -> Self {
+        self.learning_rates([rate])
+    }
+
+    /// Runs gradient descent with each of these rates, and keeps the fit with the lowest J.
+    pub fn learning_rates(self, rates: impl IntoIterator<Item = f64>) -> Self {
+        Self { learning_rates: rates.into_iter().collect(), ..self }
+    }
+
+    /// Nesterov's momentum: `v := momentum * v + gradient`, and the step follows `gradient + momentum * v`.
+    pub fn momentum(self, momentum: f64) -> Self {
+        Self { momentum: Some(momentum), ..self }
+    }
+
+    /// Divides the learning rate by `1 + decay * iteration`.
+    pub fn decay(self, decay: f64) -> Self {
+        Self { decay: Some(decay), ..self }
+    }
+
+    /// Updates after every `rows` shuffled rows, on the CPU. An iteration is then one epoch.
+    pub fn batch_size(self, rows: usize) -> Self {
+        Self { batch_size: Some(rows), ..self }
+    }
+
+    /// Where to start. By default `Gd` starts from zeros, and `Auto` from the fit of a sample.
+    pub fn init(self, init: Init) -> Self {
+        Self { init: Some(init), ..self }
+    }
+
+    /// The seed of the random start, the shuffles and the sample. It is 0 by default.
+    pub fn seed(self, seed: u64) -> Self {
+        Self { seed, ..self }
+    }
+
+    /// Stops after this many iterations.
+    pub fn max_iter(self, iterations: usize) -> Self {
+        Self { max_iter: Some(iterations), ..self }
+    }
+
+    /// Stops when the gradient's norm is this share of its norm at zero.
+    pub fn tol(self, tolerance: f64) -> Self {
+        Self { tol: Some(tolerance), ..self }
+    }
+
+    /// Stops when a step's length is this share of the parameters' length.
+    pub fn tol_step(self, tolerance: f64) -> Self {
+        Self { tol_step: tolerance, ..self }
+    }
+
+    /// Stops when a step lowers J by no more than this share of it.
+    pub fn tol_loss(self, tolerance: f64) -> Self {
+        Self { tol_loss: tolerance, ..self }
+    }
+
+    /// Where to compute.
+    pub fn device(self, device: Device) -> Self {
+        Self { device, ..self }
+    }
+
+    /// The CPU threads to use, instead of one a core. Results do not depend on it.
+    pub fn threads(self, threads: usize) -> Self {
+        Self { threads: Some(threads), ..self }
+    }
+
+    /// Fits as accurately as data of this type would be, whatever its own type: J within 1e-9 of its
+    /// optimum for `F32`, and 1e-13 for `F64`.
+    pub fn precision(self, precision: Precision) -> Self {
+        Self { precision: Some(precision), ..self }
+    }
+
+    /// Checks the options, as every fit does first, and returns the solver that they select.
+    ///
+    /// # Errors
+    /// [`Error::InvalidOption`] if one is out of range, or at odds with another.
+    pub fn check(&self) -> Result<Solver> {
+        let require = |name, value: f64, valid: bool, range: &str| match valid && value.is_finite() {
+            true => Ok(()),
+            false => Err(Error::option(name, format!("must be {range}, not {value}"))),
+        };
+        let at_least_zero = [
+            ("l2", self.definition.l2),
+            ("decay", self.decay.unwrap_or(0.0)),
+            ("tol", self.tol.unwrap_or(0.0)),
+            ("tol_step", self.tol_step),
+            ("tol_loss", self.tol_loss),
+        ];
+        for (name, value) in at_least_zero {
+            require(name, value, value >= 0.0, "a number of 0 or more")?;
+        }
+        for &rate in &self.learning_rates {
+            require("learning_rate", rate, rate > 0.0, "a number above 0")?;
+        }
+        let momentum = self.momentum.unwrap_or(0.0);
+        require("momentum", momentum, (0.0..1.0).contains(&momentum), "at least 0 and below 1")?;
+        require("batch_size", 0.0, self.batch_size != Some(0), "1 or more")?;
+        if self.batch_size.is_some() && matches!(self.device, Device::Gpu | Device::GpuAt(_)) {
+            return Err(Error::option("batch_size", "needs device cpu or auto: small batches cannot fill a GPU"));
+        }
+
+        let of_gd = [
+            ("learning_rate", !self.learning_rates.is_empty()),
+            ("momentum", self.momentum.is_some()),
+            ("decay", self.decay.is_some()),
+            ("batch_size", self.batch_size.is_some()),
+        ];
+        match (self.solver, of_gd.into_iter().find(|&(_, given)| given)) {
+            (Some(Solver::Auto), Some((name, _))) => Err(Error::option(name, "belongs to solver gd, not auto")),
+            (Some(Solver::Gd), _) | (None, Some(_)) => Ok(Solver::Gd),
+            (_, None) => Ok(Solver::Auto),
+        }
+    }
+
+    pub(super) fn update_rule(&self, learning_rate: f64) -> UpdateRule {
+        UpdateRule { learning_rate, momentum: self.momentum.unwrap_or(0.0), decay: self.decay.unwrap_or(0.0) }
+    }
+
+    /// The stop rule, before it is given a unit for the gradient and a ceiling.
+    pub(super) fn stop_rule(&self, default_tolerance: f64) -> StopRule {
+        // Batches at a fixed rate hover around the optimum for good.
+        let hovers = self.batch_size.is_some() && !self.learning_rates.is_empty();
+        StopRule {
+            max_iterations: self.max_iter.unwrap_or(if hovers { 1000 } else { 100_000 }),
+            gradient: self.tol.unwrap_or(default_tolerance),
+            gradient_unit: 1.0,
+            step: self.tol_step,
+            decrease: self.tol_loss,
+            ceiling: f64::INFINITY,
+        }
+    }
+}

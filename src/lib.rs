@@ -1,0 +1,46 @@
+//! Large linear models by batch gradient descent, on any GPU or on the CPU.
+//!
+//! ```
+//! use downslope::{Dataset, Trainer};
+//! use ndarray::array;
+//!
+//! let x = array![[1.0, 0.0], [2.0, 1.0], [3.0, 0.0], [4.0, 1.0]];
+//! let y = array![3.0, 8.0, 7.0, 12.0];
+//! let fit = Trainer::new().fit(&Dataset::new(x.view(), y.view())?)?;
+//! println!("{}", fit.report);
+//!
+//! let predictions = fit.model.predict(array![[5.0, 0.0]])?;
+//! assert!((predictions[0] - 11.0).abs() < 1e-12);
+//! # Ok::<(), downslope::Error>(())
+//! ```
+//!
+//! A [`Dataset`] borrows your arrays, a [`Trainer`] holds the options, and a [`Fit`] is a [`Model`]
+//! with its [`Report`]. [`io`] reads files, and an [`Objective`] of your own runs on the same solvers.
+
+mod atomic;
+mod data;
+pub mod diagnostics;
+mod engine;
+mod error;
+mod fit;
+pub mod io;
+mod model;
+mod number;
+mod objective;
+mod problem;
+mod solver;
+mod threads;
+
+pub use data::{Column, Dataset, Encoding, Matrix, Precision, Real, Schema, Vector};
+pub use engine::gpu::{Adapter, AdapterKind, adapters};
+pub use engine::{Device, DeviceKind, Placement};
+pub use error::{Error, Result};
+pub use fit::{Fit, Init, Iteration, Loaded, Metrics, Minimum, Notice, Report, Solver, Trainer};
+pub use model::{Model, predict_into};
+use number::rounded;
+pub use objective::Objective;
+pub use problem::Stop;
+
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod cli;

@@ -1,0 +1,122 @@
+//! The model file: versioned JSON, described in `docs/model-format.md`.
+
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use super::Model;
+use crate::data::{Column, Encoding, Schema};
+use crate::{Error, Result, atomic};
+
+const FORMAT: &str = "downslope-model";
+const VERSION: u32 = 1;
+
+/// The fields that every version has.
+#[derive(Serialize, Deserialize)]
+struct Header {
+    format: String,
+    version: u32,
+}
+
+#[derive(Serialize, Deserialize)]
+struct File {
+    #[serde(flatten)]
+    header: Header,
+    loss: Loss,
+    target: String,
+    intercept: f64,
+    columns: Vec<SavedColumn>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Loss {
+    Squared,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "lowercase")]
+enum SavedColumn {
+    Number(Feature),
+    Category { name: String, baseline: Option<String>, levels: Vec<Feature> },
+}
+
+#[derive(Serialize, Deserialize)]
+struct Feature {
+    name: String,
+    coefficient: f64,
+    mean: f64,
+}
+
+impl Model {
+    /// Writes the model as JSON. A file at `path` is replaced only once the new one is whole.
+    ///
+    /// # Errors
+    /// [`Error::Io`] if it cannot be written.
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        let mut numbers = self.coefficients.iter().zip(&self.means);
+        let mut feature = |name: &String| {
+            let (&coefficient, &mean) = numbers.next().expect("there is a coefficient for each feature");
+            Feature { name: name.clone(), coefficient, mean }
+        };
+        let column = |Column { name, encoding }: &Column| match encoding {
+            Encoding::Number => SavedColumn::Number(feature(name)),
+            Encoding::Category { baseline, levels } => SavedColumn::Category {
+                name: name.clone(),
+                baseline: baseline.clone(),
+                levels: levels.iter().map(&mut feature).collect(),
+            },
+        };
+        let file = File {
+            header: Header { format: FORMAT.into(), version: VERSION },
+            loss: Loss::Squared,
+            target: self.schema.target.clone(),
+            intercept: self.intercept,
+            columns: self.schema.columns.iter().map(column).collect(),
+        };
+        atomic::write_file(path.as_ref(), |out| {
+            serde_json::to_writer_pretty(&mut *out, &file)?;
+            writeln!(out)
+        })
+    }
+
+    /// Reads a model that [`save`](Self::save) wrote, in this release or an earlier one.
+    ///
+    /// # Errors
+    /// If the file cannot be read, is not a model, or comes from a later release.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        let invalid = |cause: &dyn std::fmt::Display| {
+            let problem = format!("{} is not a downslope model: {cause}", path.display());
+            Error::input(problem, "give a file that `downslope train -o` wrote")
+        };
+        // Read as a stream, so that a huge file of something else is refused at its first byte.
+        let open = || std::fs::File::open(path).map(std::io::BufReader::new).map_err(Error::reading(path));
+        let header: Header = serde_json::from_reader(open()?).map_err(|cause| invalid(&cause))?;
+        if header.format != FORMAT {
+            return Err(invalid(&format_args!("its format is {:?}", header.format)));
+        }
+        if header.version != VERSION {
+            let problem =
+                format!("{} has format version {}; this release reads {VERSION}", path.display(), header.version);
+            return Err(Error::input(problem, "upgrade downslope"));
+        }
+        let file: File = serde_json::from_reader(open()?).map_err(|cause| invalid(&cause))?;
+
+        let (mut coefficients, mut means) = (Vec::new(), Vec::new());
+        let mut keep = |feature: Feature| {
+            coefficients.push(feature.coefficient);
+            means.push(feature.mean);
+            feature.name
+        };
+        let column = |saved| match saved {
+            SavedColumn::Number(feature) => Column { name: keep(feature), encoding: Encoding::Number },
+            SavedColumn::Category { name, baseline, levels } => Column {
+                name,
+                encoding: Encoding::Category { baseline, levels: levels.into_iter().map(&mut keep).collect() },
+            },
+        };
+        let schema = Schema { target: file.target, columns: file.columns.into_iter().map(column).collect() };
+        Self::new(schema, file.intercept, coefficients, means).map_err(|cause| invalid(&cause))
+    }
+}

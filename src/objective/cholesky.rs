@@ -1,0 +1,65 @@
+//! The Cholesky factor of a sample's Hessian: the fast way, for columns that are far from collinear.
+
+use faer::dyn_stack::{MemBuffer, MemStack};
+use faer::linalg::cholesky::llt::factor::{cholesky_in_place, cholesky_in_place_scratch};
+use faer::linalg::triangular_solve::{solve_lower_triangular_in_place, solve_upper_triangular_in_place};
+use faer::traits::RealField;
+use faer::{Mat, MatMut, Par};
+
+use super::LinearObjective;
+use super::preconditioner::Factor;
+use crate::data::{Real, synthetic};
+use crate::engine::cpu::{Sample, gram};
+use crate::problem::vector::norm;
+
+/// `L`, with `L L' = H`, in the lower triangle; below it, one row with the sample's `X'y`.
+pub(super) struct Cholesky<A>(Mat<A>);
+
+impl<A: Real + RealField> Cholesky<A> {
+    /// The factor, unless the smallest curvature is below `resolution` or is lost in the rounding of `A`.
+    pub fn new(objective: &LinearObjective<'_, '_>, sample: &Sample, resolution: f64) -> Option<Self> {
+        let (cpu, coordinates) = (objective.resident.cpu, &objective.coordinates);
+        let size = coordinates.gains.len();
+        let mut matrix = gram::<A>(cpu, &objective.gather(), sample);
+        for j in 0..size {
+            if !coordinates.is_active(j) {
+                matrix.row_mut(j).fill(A::default());
+                matrix.col_mut(j).fill(A::default());
+            }
+            let diagonal = if coordinates.is_active(j) { coordinates.penalties[j] } else { 1.0 };
+            matrix[(j, j)] += A::nearest(diagonal);
+        }
+        let hessian = matrix.submatrix_mut(0, 0, size, size);
+        cpu.threads.linear_algebra(size.pow(3) / 3, |par| {
+            let mut scratch = MemBuffer::new(cholesky_in_place_scratch::<A>(size, par, Default::default()));
+            cholesky_in_place(hessian, Default::default(), par, MemStack::new(&mut scratch), Default::default()).ok()
+        })?;
+        let factor = Self(matrix);
+
+        // Two rounds of inverse iteration find the smallest curvature, if it is far below the rest.
+        let mut probe = synthetic::uniform(0, size);
+        factor.solve(&mut probe);
+        let before = norm(&probe);
+        factor.solve(&mut probe);
+        let rounding = 64.0 * A::PRECISION.epsilon() * (size as f64).sqrt();
+        (before / norm(&probe) > resolution.max(rounding)).then_some(factor)
+    }
+}
+
+impl<A: Real + RealField> Factor for Cholesky<A> {
+    fn solve(&self, vector: &mut [f64]) {
+        // A gradient near the optimum may be too small for `f32`.
+        let (size, unit) = (vector.len(), norm(vector).max(f64::MIN_POSITIVE));
+        let mut narrowed: Vec<A> = vector.iter().map(|entry| A::nearest(entry / unit)).collect();
+        let mut column = MatMut::from_column_major_slice_mut(&mut narrowed, size, 1);
+        let lower = self.0.submatrix(0, 0, size, size);
+        solve_lower_triangular_in_place(lower, column.as_mut(), Par::Seq);
+        solve_upper_triangular_in_place(lower.transpose(), column, Par::Seq);
+        vector.iter_mut().zip(narrowed).for_each(|(entry, solved)| *entry = solved.into() * unit);
+    }
+
+    fn moments(&self) -> Vec<f64> {
+        let size = self.0.nrows() - 1;
+        (0..size).map(|j| self.0[(size, j)].into()).collect()
+    }
+}

@@ -1,0 +1,148 @@
+//! An approximate inverse of the Hessian, by the cheapest factorisation that the data allows.
+
+use super::cholesky::Cholesky;
+use super::row_space::RowSpace;
+use super::{LinearObjective, Objective, sample};
+use crate::data::{Dataset, Precision, synthetic};
+use crate::engine::cpu::{Sample, scores};
+use crate::problem::vector::{add_scaled, norm, product};
+
+/// A factorisation of the Hessian of a sample.
+pub(super) trait Factor: Send {
+    /// Multiplies by the inverse, or by the pseudo-inverse.
+    fn solve(&self, vector: &mut [f64]);
+
+    /// Removes the part of `vector` that no row responds to.
+    fn project(&self, _vector: &mut [f64]) {}
+
+    /// The sample's `X'y`.
+    fn moments(&self) -> Vec<f64>;
+}
+
+/// For [`Units::Balanced`](super::Units::Balanced), in which the Hessian's diagonal is the identity.
+pub(crate) struct Preconditioner {
+    /// Without one, only that diagonal is used.
+    factor: Option<Box<dyn Factor>>,
+    /// Whether the condition is so mild that gradients in `f32` lead all the way.
+    pub suits_f32: bool,
+    /// The features that are part of an exact linear dependence.
+    pub collinear: Vec<usize>,
+}
+
+impl Preconditioner {
+    /// Whether a factor stays within 512 MiB and costs no more than some hundreds of passes.
+    pub fn can_factor(data: &Dataset<'_>) -> bool {
+        data.columns() <= 8192
+    }
+
+    /// Factors about `rows` rows, in `precision` or better.
+    pub fn new(objective: &mut LinearObjective<'_, '_>, rows: usize, precision: Precision, seed: u64) -> Self {
+        let with = |factor: Box<dyn Factor>, suits_f32| Self { factor: Some(factor), suits_f32, collinear: Vec::new() };
+        if !Self::can_factor(objective.resident.data) {
+            return Self { factor: None, suits_f32: false, collinear: Vec::new() };
+        }
+        let mut sample = sample::draw(objective.resident, rows, seed);
+        let noise = column_noise(objective, sample.rows.len());
+        let resolution = 100.0 * noise.iter().copied().fold(1e-7, f64::max).powi(2);
+        if precision == Precision::F32
+            && let Some(factor) = Cholesky::<f32>::new(objective, &sample, resolution)
+        {
+            return with(Box::new(factor), true);
+        }
+        if let Some(factor) = Cholesky::<f64>::new(objective, &sample, resolution) {
+            return with(Box::new(factor), false);
+        }
+
+        // A sample can miss the few rows that tell two columns apart, so its rank is never trusted.
+        let mut rounds = 0;
+        loop {
+            let space = RowSpace::new(objective, &sample, &noise);
+            let complete = rounds > 4 || rows >= objective.resident.data.rows();
+            if complete || !add_unexplained_rows(objective, &space, &noise, &mut sample) {
+                let features = (0..noise.len() - 1).filter(|&j| objective.coordinates.is_active(j));
+                let collinear = features.filter(|&j| space.is_collinear(j)).collect();
+                return Self { collinear, ..with(Box::new(space), false) };
+            }
+            rounds += 1;
+            if rounds > 4 {
+                sample = sample::draw(objective.resident, usize::MAX, seed);
+            }
+        }
+    }
+
+    pub fn is_diagonal(&self) -> bool {
+        self.factor.is_none()
+    }
+
+    pub fn apply(&self, vector: &mut [f64]) {
+        self.factor.iter().for_each(|factor| factor.solve(vector));
+    }
+
+    /// Removes from `theta` what would only add to its norm.
+    pub fn project(&self, theta: &mut [f64]) {
+        self.factor.iter().for_each(|factor| factor.project(theta));
+    }
+
+    /// The fit of the sample alone, which is as good a start as one pass would give.
+    pub fn sample_fit(&self) -> Option<Vec<f64>> {
+        let mut theta = self.factor.as_ref()?.moments();
+        self.apply(&mut theta);
+        Some(theta)
+    }
+}
+
+/// How much of each column, in theta's units, may be rounding: of the stored values, or of the QR.
+fn column_noise(objective: &LinearObjective<'_, '_>, sample_rows: usize) -> Vec<f64> {
+    let (statistics, size) = (&objective.resident.survey.statistics, objective.dimension());
+    let of_qr = 16.0 * f64::EPSILON * (size + sample_rows.min(RowSpace::block_rows(size))) as f64;
+    // With a penalty the optimum is unique, and rounded copies of a column are as good as any.
+    let penalised = objective.coordinates.penalties.iter().any(|&penalty| penalty > 0.0);
+    let stored = if penalised { 0.0 } else { 2.0 * objective.resident.data.x.precision().epsilon() };
+    let of_storage =
+        |j: usize| stored * statistics.means[j].hypot(statistics.deviations[j]) / objective.units.scales[j];
+    // Values far from zero may well be exact, as whole numbers are: most of a column is never noise.
+    (0..size - 1).map(|j| of_storage(j).min(1e-4).max(of_qr)).chain([of_qr]).collect()
+}
+
+/// Scores every row along a random direction that the sample does not see, and adds those that respond.
+/// Returns whether there were any.
+fn add_unexplained_rows(
+    objective: &mut LinearObjective<'_, '_>,
+    space: &RowSpace,
+    noise: &[f64],
+    sample: &mut Sample,
+) -> bool {
+    let size = noise.len();
+    if space.rank() == (0..size).filter(|&j| objective.coordinates.is_active(j)).count() {
+        return false;
+    }
+    let mut direction = synthetic::uniform(sample.rows.len() as u64, size);
+    objective.clear_inactive(&mut direction);
+    // The second round removes the rounding errors of the first.
+    for _ in 0..2 {
+        let mut seen = direction.clone();
+        space.project(&mut seen);
+        add_scaled(&mut direction, -1.0, &seen);
+    }
+    let (data, units) = (objective.resident.data, &objective.units);
+    let mut responses = vec![0.0_f32; data.rows()];
+    let slopes = product(&direction, &units.inverse_scales());
+    scores(objective.resident.cpu, &data.x, &units.centres, &slopes, direction[size - 1], &mut responses);
+    objective.resident.passes.all += 1;
+
+    let allowed = (4.0 * norm(&product(&direction, noise))).powi(2);
+    let energy =
+        |row: usize| if data.weight(row) > 0.0 { data.weight(row) * f64::from(responses[row]).powi(2) } else { 0.0 };
+    if (0..data.rows()).map(energy).sum::<f64>() <= allowed * data.rows() as f64 {
+        return false;
+    }
+    let mut loud: Vec<usize> = (0..data.rows()).filter(|&row| energy(row) > allowed).collect();
+    let most = (16 * size).max(256);
+    if loud.len() > most {
+        loud.select_nth_unstable_by(most, |&a, &b| energy(b).total_cmp(&energy(a)));
+        loud.truncate(most);
+    }
+    sample.factors.extend(loud.iter().map(|&row| (data.weight(row) / data.rows() as f64).sqrt()));
+    sample.rows.extend(loud);
+    true
+}

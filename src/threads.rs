@@ -1,0 +1,58 @@
+//! The threads that CPU work runs on.
+
+use std::sync::{Mutex, PoisonError};
+
+use rayon::prelude::*;
+use rayon::{ThreadPool, ThreadPoolBuilder};
+
+use crate::{Error, Result};
+
+/// A handle on a pool that lives as long as the process.
+///
+/// Rayon's global pool is never used: a forked child inherits it without its threads, and hangs.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Threads(&'static ThreadPool);
+
+impl Threads {
+    /// The pool of `count` threads, or of one thread a core.
+    pub fn new(count: Option<usize>) -> Result<Self> {
+        static POOLS: Mutex<Vec<(u32, Option<usize>, Threads)>> = Mutex::new(Vec::new());
+
+        if count.is_some_and(|count| !(1..=4096).contains(&count)) {
+            return Err(Error::option("threads", "must be between 1 and 4096"));
+        }
+        let process = std::process::id();
+        let mut pools = POOLS.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(&(.., threads)) = pools.iter().find(|pool| (pool.0, pool.1) == (process, count)) {
+            return Ok(threads);
+        }
+        let pool = ThreadPoolBuilder::new()
+            .num_threads(count.unwrap_or(0))
+            .thread_name(|index| format!("downslope-{index}"))
+            .build()
+            .map_err(|error| Error::option("threads", format!("could not be started: {error}")))?;
+        let threads = Self(Box::leak(Box::new(pool)));
+        pools.push((process, count, threads));
+        Ok(threads)
+    }
+
+    pub fn count(self) -> usize {
+        self.0.current_num_threads()
+    }
+
+    /// Runs `work` on each job and returns the results in order. A lone job stays on this thread.
+    pub fn map<J: Send, R: Send>(self, jobs: impl IntoIterator<Item = J>, work: impl Fn(J) -> R + Sync) -> Vec<R> {
+        let jobs: Vec<J> = jobs.into_iter().collect();
+        if jobs.len() <= 1 || self.count() == 1 {
+            return jobs.into_iter().map(work).collect();
+        }
+        self.0.install(|| jobs.into_par_iter().with_max_len(1).map(&work).collect())
+    }
+
+    /// Runs a faer routine of about `flops` operations, in parallel if that pays.
+    pub fn linear_algebra<R: Send>(self, flops: usize, work: impl FnOnce(faer::Par) -> R + Send) -> R {
+        // The split is fixed, so that rounding does not depend on the number of threads.
+        const PARTS: usize = 16;
+        if flops < 1 << 26 { work(faer::Par::Seq) } else { self.0.install(|| work(faer::Par::rayon(PARTS))) }
+    }
+}
