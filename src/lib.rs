@@ -31,12 +31,12 @@ mod problem;
 mod solver;
 mod threads;
 
-pub use data::{Column, Dataset, Encoding, Matrix, Precision, Real, Schema, Vector};
+pub use data::{Column, Conventions, Dataset, Encoding, Matrix, Precision, Real, Schema, Vector};
 pub use engine::gpu::{Adapter, AdapterKind, adapters};
 pub use engine::{Device, DeviceKind, Placement};
 pub use error::{Error, Result};
-pub use fit::{Fit, Init, Iteration, Loaded, Metrics, Minimum, Notice, Report, Solver, Trainer};
-pub use model::{Model, predict_into};
+pub use fit::{Fit, Init, Iteration, Loaded, Minimum, Notice, Report, Solver, Trainer};
+pub use model::{Metrics, Model, Tally, predict_into};
 use number::rounded;
 pub use objective::Objective;
 pub use problem::Stop;

@@ -3,7 +3,6 @@
 use std::time::Instant;
 
 use serde_json::json;
-use sysinfo::{MemoryRefreshKind, RefreshKind, System};
 
 use super::Status;
 use super::output::{duration, print, print_json, say, table};
@@ -133,10 +132,7 @@ fn choose_adapter(device: Device) -> crate::Result<Option<Adapter>> {
 
 /// The bytes of X: several times any cache, and well within the memory that is free.
 fn size(asked: Option<u32>, adapter: Option<&Adapter>) -> anyhow::Result<usize> {
-    let system =
-        System::new_with_specifics(RefreshKind::nothing().with_memory(MemoryRefreshKind::nothing().with_ram()))?;
-    let free =
-        system.cgroup_limits().map_or(u64::MAX, |limits| limits.total_memory).min(system.available_memory()) >> 20;
+    let free = super::input::free_memory()? as u64 >> 20;
     let usual = match adapter.map(|adapter| adapter.kind) {
         Some(AdapterKind::Discrete) => 2048,
         Some(AdapterKind::Software) => 32,

@@ -2,18 +2,31 @@
 
 mod bench;
 mod devices;
+mod eval;
+mod history;
+mod input;
 mod output;
+mod plot;
+mod predict;
+mod summary;
+mod train;
 mod verify;
+mod watch;
 
 use std::ffi::OsString;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::Error;
 
+const EXAMPLES: &str = "Examples:
+  downslope train houses.csv --target price -o model.json
+  downslope predict model.json new_houses.csv --keep id -o prices.csv
+  downslope eval model.json last_year.csv";
+
 /// Large linear models by batch gradient descent, on any GPU or on the CPU.
 #[derive(Parser)]
-#[command(name = "downslope", bin_name = "downslope", version, max_term_width = 100)]
+#[command(name = "downslope", bin_name = "downslope", version, max_term_width = 100, after_help = EXAMPLES)]
 struct Arguments {
     #[command(subcommand)]
     command: Command,
@@ -21,12 +34,23 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Fit a model to a file, and print a summary
+    Train(Box<train::Arguments>),
+    /// Write a model's prediction for each row of a file
+    Predict(predict::Arguments),
+    /// Measure a model on a file that has the target
+    Eval(eval::Arguments),
     /// List this machine's GPUs and CPU
     Devices(devices::Arguments),
     /// Check this machine's GPU and CPU against the reference formula
-    Verify(verify::Arguments),
+    Verify(Box<verify::Arguments>),
     /// Time the GPU against the CPU, and both against the memory's limit
     Bench(bench::Arguments),
+    /// Print the script that completes these commands in a shell
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
 }
 
 /// The exit status.
@@ -36,12 +60,17 @@ enum Status {
     Failed = 1,
     Usage = 2,
     NotConverged = 3,
+    Interrupted = 130,
 }
 
 /// Runs the command that `arguments` give, and returns its exit status.
 pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
     let outcome = match Arguments::try_parse_from(arguments) {
         Ok(Arguments { command }) => match command {
+            Command::Train(arguments) => train::run(&arguments),
+            Command::Predict(arguments) => predict::run(&arguments),
+            Command::Eval(arguments) => eval::run(&arguments),
+            Command::Completions { shell } => completions(shell),
             Command::Devices(arguments) => devices::run(&arguments),
             Command::Verify(arguments) => verify::run(&arguments),
             Command::Bench(arguments) => bench::run(&arguments),
@@ -53,12 +82,20 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
     outcome.unwrap_or_else(|error| report(&error)) as u8
 }
 
+fn completions(shell: clap_complete::Shell) -> anyhow::Result<Status> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Arguments::command(), "downslope", &mut script);
+    output::print(String::from_utf8(script)?)?;
+    Ok(Status::Done)
+}
+
 /// The one place that prints errors.
 fn report(error: &anyhow::Error) -> Status {
-    if error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe) {
+    let ours = error.downcast_ref::<Error>();
+    let cause = if let Some(Error::Io { cause, .. }) = ours { Some(cause) } else { error.downcast_ref() };
+    if cause.is_some_and(|cause| cause.kind() == std::io::ErrorKind::BrokenPipe) {
         return Status::Done;
     }
-    let ours = error.downcast_ref::<Error>();
     if let Some(Error::InvalidOption { name, problem }) = ours {
         output::say("error", format_args!("--{} {problem}", name.replace('_', "-")));
         return Status::Usage;

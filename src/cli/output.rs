@@ -46,3 +46,10 @@ pub fn duration(seconds: f64) -> String {
     };
     format!("{value:.*} {unit}", usize::from(value < 100.0) + usize::from(value < 10.0))
 }
+
+/// `text` for a CSV cell, with an apostrophe before anything that a spreadsheet would run as a formula.
+pub fn spreadsheet_safe(text: &str) -> std::borrow::Cow<'_, str> {
+    let is_formula = text.trim_start_matches(' ').starts_with(['=', '+', '-', '@', '\t', '\r']);
+    let is_number = || text.trim().replacen(',', ".", 1).parse::<f64>().is_ok_and(f64::is_finite);
+    if is_formula && !is_number() { format!("'{text}").into() } else { text.into() }
+}

@@ -1,12 +1,21 @@
 //! `downslope verify`
 
+use std::path::PathBuf;
+
 use super::Status;
+use super::input::{Columns, Format};
 use super::output::{print, print_json, say, table};
-use crate::diagnostics::{Check, built_in_shapes, verify_shape};
+use crate::diagnostics::{Check, built_in_shapes, verify, verify_shape};
 use crate::{Device, DeviceKind, Precision, adapters};
 
 #[derive(clap::Args)]
 pub struct Arguments {
+    /// Files to check on [default: built-in shapes that reach every kernel]
+    data: Vec<PathBuf>,
+    #[command(flatten)]
+    columns: Columns,
+    #[command(flatten)]
+    format: Format,
     /// Check only this device: gpu, gpu:N or cpu [default: the CPU, and the best GPU if there is one]
     #[arg(long)]
     device: Option<Device>,
@@ -28,7 +37,11 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<Status> {
         }
     };
     let mut checks = Vec::new();
-    for (rows, columns) in built_in_shapes() {
+    if !arguments.data.is_empty() {
+        let table = arguments.columns.read(&arguments.data, &arguments.format.options(None), false)?;
+        checks = verify(&table.dataset()?, &devices)?;
+    }
+    for (rows, columns) in built_in_shapes().into_iter().filter(|_| arguments.data.is_empty()) {
         // A GPU computes in f32 whatever it is given; the CPU has a kernel for each type.
         checks.extend(verify_shape(rows, columns, Precision::F32, &devices)?);
         if devices.contains(&Device::Cpu) {

@@ -1,6 +1,9 @@
 //! Features, targets and weights that belong together.
 
-use super::{Matrix, Real, Schema, Vector};
+use ndarray::Array1;
+use rand::seq::SliceRandom;
+
+use super::{Matrix, Real, Schema, Vector, synthetic};
 use crate::{Error, Result};
 
 /// The rows to train on. It borrows the caller's arrays and never changes them.
@@ -19,6 +22,8 @@ struct Weights<'a> {
     values: Vector<'a>,
     /// Brings their mean to 1, so that any weights fit in `f32`.
     factor: f64,
+    /// The rows whose weight is above 0.
+    counted: usize,
 }
 
 impl<'a> Dataset<'a> {
@@ -49,7 +54,7 @@ impl<'a> Dataset<'a> {
         if values.len() != rows {
             return Err(Error::Shape(format!("X has {rows} rows but there are {} weights", values.len())));
         }
-        let (mut mean, share) = (0.0, 1.0 / rows as f64);
+        let (mut mean, mut counted, share) = (0.0, 0, 1.0 / rows as f64);
         for row in 0..rows {
             let weight = values.get(row);
             if weight < 0.0 {
@@ -57,12 +62,13 @@ impl<'a> Dataset<'a> {
                 return Err(Error::input(problem, "give each row a weight of 0 or more"));
             }
             mean += weight * share;
+            counted += usize::from(weight > 0.0);
         }
         if !mean.is_normal() {
             values.check_finite("weights")?;
             return Err(Error::input("all weights are zero", "give at least one row a positive weight"));
         }
-        self.weights = Some(Weights { values, factor: mean.recip() });
+        self.weights = Some(Weights { values, factor: mean.recip(), counted });
         Ok(self)
     }
 
@@ -87,6 +93,40 @@ impl<'a> Dataset<'a> {
     /// The number of features.
     pub fn columns(&self) -> usize {
         self.x.columns()
+    }
+
+    /// The rows whose weight is above 0.
+    pub fn counted_rows(&self) -> usize {
+        self.weights.as_ref().map_or(self.rows(), |weights| weights.counted)
+    }
+
+    /// The sum of the weights, which is the number of rows if none were given.
+    pub fn total_weight(&self) -> f64 {
+        self.rows() as f64 / self.weights.as_ref().map_or(1.0, |weights| weights.factor)
+    }
+
+    /// Splits the rows at random into a training set and a held-out `share`. Nothing is copied:
+    /// each set gives the other's rows a weight of 0.
+    ///
+    /// # Errors
+    /// If either set would be empty.
+    pub fn hold_out(&self, share: f64, seed: u64) -> Result<(Dataset<'_>, Dataset<'_>)> {
+        let mut rows: Vec<usize> = (0..self.rows()).filter(|&row| self.weight(row) > 0.0).collect();
+        let count = (share * rows.len() as f64).round() as usize;
+        if !(1..rows.len()).contains(&count) {
+            let problem =
+                format!("must be a share that leaves some of the {} rows on each side, not {share}", rows.len());
+            return Err(Error::option("holdout", problem));
+        }
+        rows.shuffle(&mut synthetic::generator(seed, u64::MAX - 1));
+        let only = |rows: &[usize]| {
+            let mut weights = Array1::zeros(self.rows());
+            rows.iter()
+                .for_each(|&row| weights[row] = self.weights.as_ref().map_or(1.0, |given| given.values.get(row)));
+            Dataset { x: self.x.view(), y: self.y.view(), weights: None, schema: self.schema.clone() }
+                .with_weights(weights)
+        };
+        Ok((only(&rows[count..])?, only(&rows[..count])?))
     }
 
     pub(crate) fn schema(&self) -> Schema {

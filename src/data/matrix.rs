@@ -187,6 +187,10 @@ pub(crate) use with_dense;
 pub struct Vector<'a>(Values<'a>);
 
 impl Vector<'_> {
+    pub(crate) fn view(&self) -> Vector<'_> {
+        Vector(self.0.borrowed())
+    }
+
     pub(crate) fn len(&self) -> usize {
         match &self.0 {
             Values::F32(values) => values.len(),

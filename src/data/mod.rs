@@ -2,6 +2,7 @@
 
 mod dataset;
 mod matrix;
+mod memory;
 mod real;
 mod schema;
 mod statistics;
@@ -10,6 +11,7 @@ pub(crate) mod synthetic;
 pub use dataset::Dataset;
 pub(crate) use matrix::{Dense, Order, Values, with_dense};
 pub use matrix::{Matrix, Vector};
+pub(crate) use memory::{allocate, reserve};
 pub use real::{Precision, Real};
-pub use schema::{Column, Encoding, Schema};
+pub use schema::{Column, Conventions, Encoding, Schema};
 pub(crate) use statistics::{Scaling, Statistics};

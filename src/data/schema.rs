@@ -7,6 +7,27 @@ pub struct Schema {
     pub target: String,
     /// The columns to predict it from.
     pub columns: Vec<Column>,
+    /// How gaps and dates were read, so that other files are read alike.
+    pub conventions: Conventions,
+}
+
+/// The choices made in reading the training data that apply to any data for the same model.
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[non_exhaustive]
+pub struct Conventions {
+    /// The texts that mean "missing", besides an empty cell.
+    pub missing_values: Vec<String>,
+    /// Whether gaps are filled. If not, a row with one has no prediction.
+    pub fill: bool,
+    /// The `strftime` pattern of dates that are not ISO 8601.
+    pub date_format: Option<String>,
+}
+
+impl Default for Conventions {
+    fn default() -> Self {
+        let usual = ["NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "null", "NULL", "?"];
+        Self { missing_values: usual.map(String::from).into(), fill: false, date_format: None }
+    }
 }
 
 /// One named column of the input.
@@ -24,6 +45,8 @@ pub struct Column {
 pub enum Encoding {
     /// One feature: the number itself.
     Number,
+    /// One feature: the days since 1970-01-01.
+    Date,
     /// One feature a level, named `column=level`, that is 1 on the rows of that level.
     Category {
         /// The level that has no feature, and that the others are measured against.
@@ -37,7 +60,7 @@ impl Column {
     /// The number of features.
     pub fn width(&self) -> usize {
         match &self.encoding {
-            Encoding::Number => 1,
+            Encoding::Number | Encoding::Date => 1,
             Encoding::Category { levels, .. } => levels.len(),
         }
     }
@@ -47,7 +70,7 @@ impl Schema {
     /// A schema in which each column is a number.
     pub fn numeric(target: impl Into<String>, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
         let columns = names.into_iter().map(|name| Column { name: name.into(), encoding: Encoding::Number });
-        Self { target: target.into(), columns: columns.collect() }
+        Self { target: target.into(), columns: columns.collect(), conventions: Conventions::default() }
     }
 
     pub(crate) fn unnamed(columns: usize) -> Self {
@@ -69,7 +92,7 @@ impl Schema {
         let mut names = Vec::with_capacity(self.width());
         for Column { name, encoding } in &self.columns {
             match encoding {
-                Encoding::Number => names.push(name.clone()),
+                Encoding::Number | Encoding::Date => names.push(name.clone()),
                 Encoding::Category { levels, .. } => {
                     names.extend(levels.iter().map(|level| format!("{name}={level}")));
                 }

@@ -3,7 +3,7 @@
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 
-use super::{Dataset, Matrix, Order, Real};
+use super::{Dataset, Matrix, Order, Real, allocate};
 use crate::threads::Threads;
 
 /// Stream number `stream` of `seed`. It is the same on every platform.
@@ -20,7 +20,8 @@ pub(crate) fn uniform(seed: u64, length: usize) -> Vec<f64> {
 /// A row-major problem whose columns differ in centre and scale, with a noisy linear target.
 pub(crate) fn regression<T: Real>(rows: usize, columns: usize, seed: u64, threads: Threads) -> Dataset<'static> {
     let (slopes, centres) = (uniform(seed, columns), uniform(seed + 1, columns));
-    let (mut x, mut y) = (vec![T::default(); rows * columns], vec![T::default(); rows]);
+    let (mut x, mut y) = (allocate(rows * columns), vec![T::default(); rows]);
+    x.resize(rows * columns, T::default());
     let block = (1_usize << 18).div_ceil(columns);
     let blocks = x.chunks_mut(block * columns).zip(y.chunks_mut(block)).enumerate();
     threads.map(blocks, |(index, (x, y))| {

@@ -3,12 +3,12 @@
 use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
 
-use super::{Fit, Init, Iteration, Metrics, Notice, Report, Solver, Trainer};
+use super::{Fit, Init, Iteration, Notice, Report, Solver, Trainer};
 use crate::data::{Dataset, Precision, Schema, synthetic};
 use crate::engine::choice::{Choice, Job};
 use crate::engine::cpu::Cpu;
 use crate::engine::{Device, Resident, gpu};
-use crate::model::Model;
+use crate::model::{Metrics, Model};
 use crate::objective::{LinearObjective, Objective, Units, evaluated};
 use crate::problem::{Progress, Stop};
 use crate::solver::{Accuracy, LeastSquares, Method, drive};
@@ -115,7 +115,6 @@ impl Trainer {
         run.notices.extend(diverged.into_iter().map(Notice::Diverged));
 
         let (statistics, passes) = (&resident.survey.statistics, std::mem::take(&mut resident.passes));
-        let unexplained = run.mean_squared_error / statistics.target_deviation.powi(2);
         let report = Report {
             objective: run.objective,
             // Solver auto stalls only short of its promise.
@@ -126,19 +125,24 @@ impl Trainer {
             iterations: run.history.len() - 1,
             passes: passes.all,
             gpu_passes: passes.gpu,
-            rows: resident.data.rows(),
-            metrics: Metrics {
-                rmse: run.mean_squared_error.sqrt(),
-                // A constant target is explained entirely or not at all.
-                r2: if unexplained.is_finite() { 1.0 - unexplained } else { f64::from(run.mean_squared_error == 0.0) },
-            },
+            rows: resident.data.counted_rows(),
+            metrics: Metrics::new(run.mean_squared_error, statistics.target_deviation.powi(2)),
             device: resident.placement.clone(),
             seconds: (std::mem::take(&mut data.unreported) + started.elapsed()).as_secs_f64(),
             history: run.history,
             notices: run.notices,
         };
         let intercept = run.parameters.pop().expect("the intercept is last");
-        Ok(Fit { model: Model::new(schema, intercept, run.parameters, statistics.means.clone())?, report })
+        Ok(Fit {
+            model: Model::new(
+                schema,
+                intercept,
+                run.parameters,
+                statistics.means.clone(),
+                statistics.deviations.clone(),
+            )?,
+            report,
+        })
     }
 
     fn precision_for(&self, data: &Dataset<'_>) -> Precision {
@@ -256,7 +260,7 @@ impl Trainer {
         };
         let parameters = data.columns() - constant.len() + usize::from(self.definition.intercept);
         let mut notices = Vec::from_iter((!constant.is_empty()).then(|| Notice::Constant(named(&constant))));
-        if parameters > data.rows() && self.definition.l2 == 0.0 {
+        if parameters > data.counted_rows() && self.definition.l2 == 0.0 {
             notices.push(Notice::Underdetermined);
         } else if !collinear.is_empty() {
             notices.push(Notice::Collinear(named(collinear)));

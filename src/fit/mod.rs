@@ -8,5 +8,5 @@ mod trainer;
 
 pub use function::Minimum;
 pub use linear::Loaded;
-pub use report::{Fit, Iteration, Metrics, Notice, Report};
+pub use report::{Fit, Iteration, Notice, Report};
 pub use trainer::{Init, Solver, Trainer};

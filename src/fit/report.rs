@@ -7,7 +7,7 @@ use serde_json::{Map, json};
 
 use super::{Solver, Trainer};
 use crate::engine::Placement;
-use crate::model::Model;
+use crate::model::{Metrics, Model};
 use crate::problem::Stop;
 
 /// A model and the account of its fit. It serialises to what `downslope train --json` prints.
@@ -39,7 +39,7 @@ pub struct Report {
     pub passes: usize,
     /// Those of them that a GPU made.
     pub gpu_passes: usize,
-    /// The rows fitted.
+    /// The rows fitted: those with a weight above 0.
     pub rows: usize,
     /// How well the model fits them.
     pub metrics: Metrics,
@@ -51,16 +51,6 @@ pub struct Report {
     pub history: Vec<f64>,
     /// What a user should know about the result.
     pub notices: Vec<Notice>,
-}
-
-/// Weighted measures of a fit, on its training rows.
-#[derive(Clone, Copy, Debug, Serialize)]
-#[non_exhaustive]
-pub struct Metrics {
-    /// The root mean squared error.
-    pub rmse: f64,
-    /// The share of the target's variance that the model explains.
-    pub r2: f64,
 }
 
 /// Something about the data or the result that is worth knowing, but is no error.
@@ -144,8 +134,7 @@ impl fmt::Display for Report {
         }
         writeln!(f, ", {:.1?}", std::time::Duration::from_secs_f64(self.seconds))?;
         writeln!(f, "Stop     {}: {}", if self.converged { "converged" } else { "not converged" }, self.stop)?;
-        let (rmse, objective) = (crate::rounded(self.metrics.rmse), crate::rounded(self.objective));
-        write!(f, "Fit      R² {:.4}, RMSE {rmse}, J {objective}", self.metrics.r2)
+        write!(f, "Fit      {}, J {}", self.metrics, crate::rounded(self.objective))
     }
 }
 

@@ -9,6 +9,7 @@ use crate::{Error, Result};
 
 /// How to reach the optimum.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
 #[serde(rename_all = "lowercase")]
 pub enum Solver {
     /// Descent corrected by curvature. It needs no tuning, and a handful of passes.

@@ -1,1 +1,31 @@
-//! x
+//! Reading files: delimited text, Parquet and `.npy`, plain or compressed.
+//!
+//! ```
+//! use downslope::Trainer;
+//! use downslope::io::{ReadOptions, Selection, TrainingData};
+//!
+//! let selection = Selection::target("body_mass_g");
+//! let table = TrainingData::read(&["examples/penguins.csv"], &ReadOptions::default(), &selection)?;
+//! let fit = Trainer::new().fit(&table.dataset()?)?;
+//! assert_eq!(fit.report.rows, 333);
+//! # Ok::<(), downslope::Error>(())
+//! ```
+
+mod apply;
+mod collect;
+mod levels;
+mod names;
+mod npy;
+mod options;
+mod parquet;
+mod roles;
+mod source;
+mod table;
+mod text;
+mod training;
+
+pub use apply::{Applied, Predicted, Request, Unseen, apply};
+pub use options::{Decimal, Missing, ReadOptions, Selection};
+pub use training::TrainingData;
+
+pub use crate::atomic::write_file;

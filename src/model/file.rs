@@ -5,7 +5,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use super::Model;
-use crate::data::{Column, Encoding, Schema};
+use crate::data::{Column, Conventions, Encoding, Schema};
 use crate::{Error, Result, atomic};
 
 const FORMAT: &str = "downslope-model";
@@ -25,6 +25,7 @@ struct File {
     loss: Loss,
     target: String,
     intercept: f64,
+    conventions: Conventions,
     columns: Vec<SavedColumn>,
 }
 
@@ -38,6 +39,7 @@ enum Loss {
 #[serde(tag = "type", rename_all = "lowercase")]
 enum SavedColumn {
     Number(Feature),
+    Date(Feature),
     Category { name: String, baseline: Option<String>, levels: Vec<Feature> },
 }
 
@@ -46,6 +48,7 @@ struct Feature {
     name: String,
     coefficient: f64,
     mean: f64,
+    deviation: f64,
 }
 
 impl Model {
@@ -54,13 +57,19 @@ impl Model {
     /// # Errors
     /// [`Error::Io`] if it cannot be written.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
-        let mut numbers = self.coefficients.iter().zip(&self.means);
+        let mut indices = 0..;
         let mut feature = |name: &String| {
-            let (&coefficient, &mean) = numbers.next().expect("there is a coefficient for each feature");
-            Feature { name: name.clone(), coefficient, mean }
+            let j = indices.next().expect("the range has no end");
+            Feature {
+                name: name.clone(),
+                coefficient: self.coefficients[j],
+                mean: self.means[j],
+                deviation: self.deviations[j],
+            }
         };
         let column = |Column { name, encoding }: &Column| match encoding {
             Encoding::Number => SavedColumn::Number(feature(name)),
+            Encoding::Date => SavedColumn::Date(feature(name)),
             Encoding::Category { baseline, levels } => SavedColumn::Category {
                 name: name.clone(),
                 baseline: baseline.clone(),
@@ -72,6 +81,7 @@ impl Model {
             loss: Loss::Squared,
             target: self.schema.target.clone(),
             intercept: self.intercept,
+            conventions: self.schema.conventions.clone(),
             columns: self.schema.columns.iter().map(column).collect(),
         };
         atomic::write_file(path.as_ref(), |out| {
@@ -103,20 +113,26 @@ impl Model {
         }
         let file: File = serde_json::from_reader(open()?).map_err(|cause| invalid(&cause))?;
 
-        let (mut coefficients, mut means) = (Vec::new(), Vec::new());
+        let (mut coefficients, mut means, mut deviations) = (Vec::new(), Vec::new(), Vec::new());
         let mut keep = |feature: Feature| {
             coefficients.push(feature.coefficient);
             means.push(feature.mean);
+            deviations.push(feature.deviation);
             feature.name
         };
         let column = |saved| match saved {
             SavedColumn::Number(feature) => Column { name: keep(feature), encoding: Encoding::Number },
+            SavedColumn::Date(feature) => Column { name: keep(feature), encoding: Encoding::Date },
             SavedColumn::Category { name, baseline, levels } => Column {
                 name,
                 encoding: Encoding::Category { baseline, levels: levels.into_iter().map(&mut keep).collect() },
             },
         };
-        let schema = Schema { target: file.target, columns: file.columns.into_iter().map(column).collect() };
-        Self::new(schema, file.intercept, coefficients, means).map_err(|cause| invalid(&cause))
+        let schema = Schema {
+            target: file.target,
+            columns: file.columns.into_iter().map(column).collect(),
+            conventions: file.conventions,
+        };
+        Self::new(schema, file.intercept, coefficients, means, deviations).map_err(|cause| invalid(&cause))
     }
 }

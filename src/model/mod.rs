@@ -1,10 +1,12 @@
 //! The fitted model: its columns, its predictions, and its file.
 
 mod file;
+mod metrics;
 
+pub use metrics::{Metrics, Tally};
 use ndarray::Array1;
 
-use crate::data::{Matrix, Real, Schema};
+use crate::data::{Dataset, Matrix, Real, Schema};
 use crate::engine::cpu::{Cpu, scores};
 use crate::{Error, Result};
 
@@ -15,25 +17,33 @@ pub struct Model {
     intercept: f64,
     coefficients: Vec<f64>,
     means: Vec<f64>,
+    deviations: Vec<f64>,
 }
 
 impl Model {
-    /// Puts a model together from its parts. `means` are those of the features in the training data.
+    /// Puts a model together from its parts. The `means` and standard `deviations` are those of the
+    /// features in the training data.
     ///
     /// # Errors
-    /// If the lengths differ from the schema's width, or a number is not finite.
-    pub fn new(schema: Schema, intercept: f64, coefficients: Vec<f64>, means: Vec<f64>) -> Result<Self> {
-        let width = schema.width();
-        if width == 0 || coefficients.len() != width || means.len() != width {
-            let (coefficients, means) = (coefficients.len(), means.len());
+    /// If a length differs from the schema's width, or a number is not finite.
+    pub fn new(
+        schema: Schema,
+        intercept: f64,
+        coefficients: Vec<f64>,
+        means: Vec<f64>,
+        deviations: Vec<f64>,
+    ) -> Result<Self> {
+        let (width, vectors) = (schema.width(), [&coefficients, &means, &deviations]);
+        if width == 0 || vectors.iter().any(|vector| vector.len() != width) {
+            let lengths = vectors.map(Vec::len);
             return Err(Error::Shape(format!(
-                "the model has {width} features, {coefficients} coefficients and {means} means"
+                "the model has {width} features, but {lengths:?} coefficients, means and deviations"
             )));
         }
-        if !coefficients.iter().chain(&means).chain([&intercept]).all(|number| number.is_finite()) {
+        if !vectors.into_iter().flatten().chain([&intercept]).all(|number| number.is_finite()) {
             return Err(Error::input("a coefficient is beyond the range of f64", "rescale the target or the columns"));
         }
-        Ok(Self { schema, intercept, coefficients, means })
+        Ok(Self { schema, intercept, coefficients, means, deviations })
     }
 
     /// The names of the target and the columns, and how columns become features.
@@ -56,6 +66,24 @@ impl Model {
         &self.means
     }
 
+    /// The standard deviation of each feature in the training data.
+    pub fn deviations(&self) -> &[f64] {
+        &self.deviations
+    }
+
+    /// The change of the prediction for one standard deviation of each feature.
+    pub fn standardized_coefficients(&self) -> Vec<f64> {
+        crate::problem::vector::product(&self.coefficients, &self.deviations)
+    }
+
+    /// The indices of the `count` features with the largest standardised coefficients, the largest first.
+    pub fn strongest_features(&self, count: usize) -> Vec<usize> {
+        let (effects, mut features) = (self.standardized_coefficients(), Vec::from_iter(0..self.coefficients.len()));
+        features.sort_by(|&a, &b| effects[b].abs().total_cmp(&effects[a].abs()));
+        features.truncate(count);
+        features
+    }
+
     /// The prediction for each row of `x`.
     ///
     /// # Errors
@@ -65,6 +93,19 @@ impl Model {
         let mut predictions = vec![0.0; x.rows()];
         predict_into(&x, &self.coefficients, self.intercept, None, &mut predictions)?;
         Ok(predictions.into())
+    }
+
+    /// How well the model predicts the rows of `data`, by their weights.
+    ///
+    /// # Errors
+    /// As [`predict`](Self::predict), and if a target is not finite.
+    pub fn evaluate(&self, data: &Dataset<'_>) -> Result<Metrics> {
+        data.y.check_finite("y")?;
+        let mut tally = Tally::default();
+        for (row, prediction) in self.predict(data.x.view())?.into_iter().enumerate() {
+            tally.add(data.y.get(row), prediction, data.weight(row));
+        }
+        Ok(tally.metrics())
     }
 }
 

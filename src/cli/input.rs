@@ -1,0 +1,152 @@
+//! The flags that say how to read files, and the check that no output overwrites an input.
+
+use std::path::{Path, PathBuf};
+
+use sysinfo::{MemoryRefreshKind, RefreshKind, System};
+
+use crate::Error;
+use crate::io::{Decimal, Missing, ReadOptions, Selection, TrainingData};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Columns")]
+pub struct Columns {
+    /// The column to predict. Those of a .npy or a file with no header are c1, c2, ...
+    #[arg(long, value_name = "COLUMN")]
+    target: Option<String>,
+    /// A .npy file of targets, in place of a column
+    #[arg(long, value_name = "Y.npy", conflicts_with = "target")]
+    pub target_file: Option<PathBuf>,
+    /// Use only these columns
+    #[arg(long, value_delimiter = ',', value_name = "A,B")]
+    features: Vec<String>,
+    /// Leave these columns out
+    #[arg(long, value_delimiter = ',', value_name = "A,B")]
+    ignore: Vec<String>,
+    /// Treat these columns as levels, even if they hold numbers
+    #[arg(long, value_delimiter = ',', value_name = "A,B")]
+    categorical: Vec<String>,
+    /// The level that a column's others are measured against; may be repeated [default: the first]
+    #[arg(long, value_name = "COLUMN=LEVEL", value_parser = baseline)]
+    baseline: Vec<(String, String)>,
+    /// The column of row weights
+    #[arg(long, value_name = "COLUMN")]
+    weights: Option<String>,
+    /// What to do with rows that lack a feature [default: drop, unless one column would cost a quarter of them]
+    #[arg(long)]
+    missing: Option<Missing>,
+}
+
+fn baseline(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=').map(|(column, level)| (column.into(), level.into())).ok_or("write it as COLUMN=LEVEL")
+}
+
+impl Columns {
+    pub fn read(&self, paths: &[PathBuf], options: &ReadOptions, penalised: bool) -> anyhow::Result<TrainingData> {
+        if self.target.is_none() && self.target_file.is_none() {
+            return Err(Error::option("target", "must name the column to predict (or give --target-file)").into());
+        }
+        let selection = Selection {
+            target: self.target.clone(),
+            target_file: self.target_file.clone(),
+            features: self.features.clone(),
+            ignore: self.ignore.clone(),
+            categorical: self.categorical.clone(),
+            baselines: self.baseline.clone(),
+            all_levels: penalised,
+            weights: self.weights.clone(),
+            missing: self.missing,
+            max_bytes: Some(free_memory()?),
+        };
+        Ok(TrainingData::read(paths, options, &selection)?)
+    }
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "File format (worked out from the file unless given)")]
+pub struct Format {
+    /// The character between fields, or "tab" or "space"
+    #[arg(long, value_name = "CHAR", value_parser = delimiter)]
+    delimiter: Option<u8>,
+    /// The decimal mark
+    #[arg(long)]
+    decimal: Option<Decimal>,
+    /// The first row names the columns
+    #[arg(long)]
+    header: bool,
+    /// The first row is data
+    #[arg(long, conflicts_with = "header")]
+    no_header: bool,
+    /// The number of lines above the table
+    #[arg(long, value_name = "N")]
+    skip_lines: Option<u32>,
+    /// The encoding, such as windows-1252 [default: UTF-8, or what a byte-order mark says]
+    #[arg(long, value_name = "NAME")]
+    encoding: Option<String>,
+    /// What marks a gap besides an empty cell [default: NA, N/A, NaN, null, ? and their like]
+    #[arg(long, value_delimiter = ',', value_name = "A,B", allow_hyphen_values = true)]
+    missing_values: Option<Vec<String>>,
+    /// The form of dates that are not ISO 8601, such as %d/%m/%Y
+    #[arg(long, value_name = "PATTERN")]
+    date_format: Option<String>,
+}
+
+fn delimiter(text: &str) -> Result<u8, &'static str> {
+    match text.as_bytes() {
+        b"tab" | b"\\t" => Ok(b'\t'),
+        b"space" => Ok(b' '),
+        &[byte] if !b"\"\r\n".contains(&byte) => Ok(byte),
+        _ => Err("give one ASCII character other than a quote, or \"tab\" or \"space\""),
+    }
+}
+
+impl Format {
+    pub fn options(&self, threads: Option<usize>) -> ReadOptions {
+        ReadOptions {
+            delimiter: self.delimiter,
+            decimal: self.decimal,
+            header: (self.header || self.no_header).then_some(self.header),
+            skip_lines: self.skip_lines.map(|lines| lines as usize),
+            encoding: self.encoding.clone(),
+            missing_values: self.missing_values.clone(),
+            date_format: self.date_format.clone(),
+            threads,
+        }
+    }
+}
+
+/// The bytes of memory that this process could still take.
+pub fn free_memory() -> anyhow::Result<usize> {
+    let system =
+        System::new_with_specifics(RefreshKind::nothing().with_memory(MemoryRefreshKind::nothing().with_ram()))?;
+    Ok(system.cgroup_limits().map_or(u64::MAX, |limits| limits.total_memory).min(system.available_memory()) as usize)
+}
+
+/// Refuses, before any work is done, outputs that would replace an input or each other, or that have no folder.
+pub fn check_outputs<'a>(
+    outputs: impl IntoIterator<Item = &'a PathBuf>,
+    inputs: impl IntoIterator<Item = &'a PathBuf>,
+) -> crate::Result<()> {
+    let real = |path: &Path| if path == "-" { Path::new("/dev/stdin") } else { path }.canonicalize();
+    let mut taken: Vec<PathBuf> = inputs.into_iter().filter_map(|path| real(path).ok()).collect();
+    for output in outputs {
+        if output.is_dir() || output == "-" {
+            return Err(Error::input(format!("{} is not a file to write to", output.display()), "give a file name"));
+        }
+        let in_folder = || {
+            let absolute = std::path::absolute(output)?;
+            Ok(absolute.parent().unwrap_or(&absolute).canonicalize()?.join(absolute.file_name().unwrap_or_default()))
+        };
+        if output.exists() && !output.is_file() {
+            continue;
+        }
+        let path = output.canonicalize().or_else(|_| in_folder()).map_err(Error::writing(output))?;
+        if taken.contains(&path) {
+            return Err(Error::input(
+                format!("{} is also an input or another output", output.display()),
+                "write to another file",
+            ));
+        }
+        taken.push(path);
+    }
+    Ok(())
+}

@@ -1,0 +1,99 @@
+//! `downslope predict`
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use super::Status;
+use super::input::{Format, check_outputs};
+use super::output::{say, spreadsheet_safe};
+use crate::io::{Applied, Request, Unseen, apply, write_file};
+use crate::{Error, Model};
+
+/// The flags that `predict` and `eval` share.
+#[derive(clap::Args)]
+pub struct Inputs {
+    /// A model that `train -o` saved
+    pub model: PathBuf,
+    /// Files with the model's columns, in any order and any format that train reads; - is standard input
+    #[arg(required = true)]
+    pub data: Vec<PathBuf>,
+    /// What to do with a level that the training data did not have
+    #[arg(long, default_value = "average")]
+    pub unseen: Unseen,
+    /// CPU threads [default: one a core]
+    #[arg(long, value_name = "N")]
+    pub threads: Option<usize>,
+    /// Print no notes
+    #[arg(short, long)]
+    pub quiet: bool,
+}
+
+impl Inputs {
+    pub fn print_notes(&self, applied: &Applied) {
+        applied.notices.iter().filter(|_| !self.quiet).for_each(|notice| say("note", notice));
+    }
+}
+
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  downslope predict model.json new_houses.csv --keep id,street -o prices.csv")]
+pub struct Arguments {
+    #[command(flatten)]
+    inputs: Inputs,
+    /// Copy these columns to the output, before the prediction
+    #[arg(long, value_delimiter = ',', value_name = "A,B")]
+    keep: Vec<String>,
+    /// Write the CSV here instead of to standard output
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    #[command(flatten)]
+    format: Format,
+}
+
+pub fn run(arguments: &Arguments) -> anyhow::Result<Status> {
+    let inputs = &arguments.inputs;
+    check_outputs(&arguments.output, inputs.data.iter().chain([&inputs.model]))?;
+    let model = Model::load(&inputs.model)?;
+    let applied = match &arguments.output {
+        None => write(arguments, &model, &mut io::stdout().lock(), "standard output".as_ref())?,
+        Some(path) => {
+            // An error in the input must keep the new file from replacing the old one.
+            let mut outcome = None;
+            let written = write_file(path, |out| {
+                let succeeded = outcome.insert(write(arguments, &model, out, path)).is_ok();
+                if succeeded { Ok(()) } else { Err(io::ErrorKind::Other.into()) }
+            });
+            let applied = outcome.transpose()?;
+            written?;
+            applied.unwrap_or_default()
+        }
+    };
+    inputs.print_notes(&applied);
+    Ok(Status::Done)
+}
+
+fn write(arguments: &Arguments, model: &Model, out: &mut dyn Write, name: &std::path::Path) -> crate::Result<Applied> {
+    let Arguments { inputs, keep, format, .. } = arguments;
+    let failed = |cause: csv::Error| match cause.into_kind() {
+        csv::ErrorKind::Io(cause) => Error::writing(name)(cause),
+        other => Error::writing(name)(io::Error::other(format!("{other:?}"))),
+    };
+    let mut csv = csv::WriterBuilder::new().buffer_capacity(1 << 16).from_writer(out);
+    // It is written with the first row, so that a file that cannot be read prints nothing.
+    let mut header = Some(keep.iter().map(|name| spreadsheet_safe(name).into_owned()).chain(["prediction".into()]));
+
+    let request = Request { texts: keep.clone(), unseen: inputs.unseen, ..Request::default() };
+    let mut number = Vec::new();
+    let applied = apply(model, &inputs.data, &format.options(inputs.threads), &request, |row| {
+        header.take().into_iter().try_for_each(|header| csv.write_record(header)).map_err(failed)?;
+        row.texts.iter().try_for_each(|text| csv.write_field(&*spreadsheet_safe(text))).map_err(failed)?;
+        number.clear();
+        row.prediction
+            .into_iter()
+            .try_for_each(|prediction| write!(number, "{prediction:?}"))
+            .map_err(Error::writing(name))?;
+        csv.write_record([&number]).map_err(failed)
+    })?;
+    header.into_iter().try_for_each(|header| csv.write_record(header)).map_err(failed)?;
+    csv.flush().map_err(Error::writing(name))?;
+    Ok(applied)
+}

@@ -1,0 +1,266 @@
+//! Gathering batches into the matrix of a fit: gaps, levels, and one-hot features.
+
+use std::collections::BTreeMap;
+
+use super::levels::{Levels, MISSING};
+use super::roles::Roles;
+use super::table::{Batch, Kind};
+use super::{Missing, Selection};
+use crate::data::{Column, Encoding, reserve};
+use crate::{Error, Result};
+
+/// The gaps met while reading, by wanted column and marker.
+#[derive(Default)]
+pub(super) struct Gaps(BTreeMap<usize, BTreeMap<String, usize>>);
+
+impl Gaps {
+    pub fn add(&mut self, batch: &mut Batch) {
+        for (want, marker, count) in batch.gaps.drain(..) {
+            *self.0.entry(want).or_default().entry(marker).or_default() += count;
+        }
+    }
+
+    /// For each wanted column with gaps: its index, their number, and such as `9 in "sex" (NA)`.
+    pub fn by_column<'a>(&'a self, names: &'a [String]) -> impl Iterator<Item = (usize, usize, String)> + 'a {
+        self.0.iter().map(|(&want, markers)| {
+            let count = markers.values().sum();
+            let markers: Vec<&str> =
+                markers.keys().map(|marker| if marker.is_empty() { "empty" } else { marker }).collect();
+            (want, count, format!("{count} in {:?} ({})", names[want], markers.join(", ")))
+        })
+    }
+
+    /// The gaps of the wanted columns that `include` accepts, if there are any.
+    pub fn describe(&self, names: &[String], include: impl Fn(usize) -> bool) -> Option<String> {
+        let mut parts: Vec<String> = self.by_column(names).filter(|gaps| include(gaps.0)).map(|gaps| gaps.2).collect();
+        if parts.len() > 8 {
+            let more = format!("more in {} other columns", parts.len() - 7);
+            parts.splice(7.., [more]);
+        }
+        (!parts.is_empty()).then(|| parts.join(", "))
+    }
+}
+
+pub(super) struct Collector<'a> {
+    roles: &'a Roles,
+    selection: &'a Selection,
+    /// The names of the wanted columns.
+    names: Vec<String>,
+    /// Targets that come from another file, one for each row.
+    outside_targets: Option<Vec<f64>>,
+    levels: BTreeMap<usize, Levels>,
+    gaps: Gaps,
+    rows_read: usize,
+    /// One cell for each feature column, row after row.
+    cells: Vec<f64>,
+    targets: Vec<f64>,
+    weights: Vec<f64>,
+}
+
+/// The rows of a fit.
+pub(super) struct Collected {
+    /// Row after row.
+    pub features: Vec<f64>,
+    pub columns: Vec<Column>,
+    pub targets: Vec<f64>,
+    pub weights: Option<Vec<f64>>,
+    pub rows_dropped: usize,
+}
+
+impl<'a> Collector<'a> {
+    pub fn new(
+        roles: &'a Roles,
+        selection: &'a Selection,
+        names: Vec<String>,
+        outside_targets: Option<Vec<f64>>,
+    ) -> Self {
+        let text = roles.features.iter().enumerate().filter(|(_, want)| want.kind == Kind::Level);
+        let levels = text.map(|(index, _)| (index, Levels::new(&names[index]))).collect();
+        let (cells, targets, weights) = Default::default();
+        Self {
+            roles,
+            selection,
+            names,
+            outside_targets,
+            levels,
+            gaps: Gaps::default(),
+            rows_read: 0,
+            cells,
+            targets,
+            weights,
+        }
+    }
+
+    fn fills(&self) -> bool {
+        self.selection.missing == Some(Missing::Fill)
+    }
+
+    pub fn add(&mut self, mut batch: Batch) -> Result<()> {
+        let (features, width, fills) = (self.roles.features.len(), self.names.len(), self.fills());
+        for (&index, levels) in &mut self.levels {
+            let codes: Vec<f64> = batch.texts[index].iter().map(|text| levels.code(text)).collect::<Result<_>>()?;
+            let missing = if fills { levels.code(MISSING)? } else { f64::NAN };
+            for cell in batch.cells.iter_mut().skip(index).step_by(width) {
+                *cell = if cell.is_nan() { missing } else { codes[*cell as usize] };
+            }
+        }
+        let has_gaps = !batch.gaps.is_empty();
+        self.gaps.add(&mut batch);
+        self.check_size(self.targets.len() + batch.cells.len() / width, features)?;
+        reserve(&mut self.cells, batch.cells.len());
+
+        let mut blank = batch.blank_rows.iter().peekable();
+        for (row, cells) in batch.cells.chunks(width).enumerate() {
+            if blank.next_if_eq(&&row).is_some() {
+                continue;
+            }
+            let outside =
+                self.outside_targets.as_ref().map(|targets| targets.get(self.rows_read).copied().unwrap_or(0.0));
+            self.rows_read += 1;
+            if has_gaps && cells[if fills { features } else { 0 }..].iter().any(|cell| cell.is_nan()) {
+                continue;
+            }
+            if self.roles.weights.is_some() && *self.weights.push_mut(cells[width - 1]) < 0.0 {
+                let problem = format!(
+                    "row {}, column {:?}: the weight {} is negative",
+                    self.rows_read,
+                    self.names[width - 1],
+                    cells[width - 1]
+                );
+                return Err(Error::input(problem, "give each row a weight of 0 or more"));
+            }
+            self.cells.extend_from_slice(&cells[..features]);
+            self.targets.push(outside.unwrap_or_else(|| cells[features]));
+        }
+        Ok(())
+    }
+
+    fn check_size(&self, rows: usize, features: usize) -> Result<()> {
+        match self.selection.max_bytes {
+            Some(limit) if rows.saturating_mul(8 * features) > limit => Err(Error::input(
+                format!("{rows} rows of {features} features take more than the {} MiB of memory allowed", limit >> 20),
+                "use fewer rows, or --ignore columns, above all those with many levels",
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    pub fn finish(mut self, file: &str, notices: &mut Vec<String>) -> Result<Collected> {
+        self.check_rows(file)?;
+        let (rows, features, fills) = (self.targets.len(), self.roles.features.len(), self.fills());
+        let rows_dropped = self.rows_read - rows;
+        if let Some(gaps) = self.gaps.describe(&self.names, |want| !fills || want >= features) {
+            notices.push(format!("left out {rows_dropped} of {} rows for missing values: {gaps}", self.rows_read));
+        }
+        if let Some(gaps) = self.gaps.describe(&self.names, |want| fills && want < features) {
+            notices.push(format!("filled missing values: {gaps}"));
+            self.fill_with_means()?;
+        }
+
+        let (mut columns, mut one_hot) = (Vec::new(), Vec::new());
+        for (index, want) in self.roles.features.iter().enumerate() {
+            let (encoding, features) = match self.levels.get(&index) {
+                Some(levels) => {
+                    let cells = self.cells[index..].iter().copied().step_by(features);
+                    levels.encode(cells, self.roles.baselines[index].as_deref(), self.selection.all_levels, notices)?
+                }
+                None => (if want.kind == Kind::Date { Encoding::Date } else { Encoding::Number }, Vec::new()),
+            };
+            if encoding == Encoding::Date {
+                notices.push(format!("column {:?} holds dates, read as days since 1970-01-01", self.names[index]));
+            }
+            columns.push(Column { name: self.names[index].clone(), encoding });
+            one_hot.push(features);
+        }
+        if !self.levels.is_empty() {
+            self.expand(&columns, &one_hot)?;
+        }
+        let weights = self.roles.weights.map(|_| self.weights);
+        Ok(Collected { features: self.cells, columns, targets: self.targets, weights, rows_dropped })
+    }
+
+    fn check_rows(&self, file: &str) -> Result<()> {
+        if self.rows_read == 0 {
+            return Err(Error::input(
+                format!("{file} has no rows of data"),
+                "give a table with a row for each example",
+            ));
+        }
+        if let Some(targets) = self.outside_targets.as_ref().filter(|targets| targets.len() != self.rows_read) {
+            return Err(Error::Shape(format!(
+                "{file} has {} rows but the target file has {} values",
+                self.rows_read,
+                targets.len()
+            )));
+        }
+        let Some((want, count, gaps)) = self.gaps.by_column(&self.names).max_by_key(|gaps| gaps.1) else {
+            return Ok(());
+        };
+        if self.targets.is_empty() || self.selection.missing.is_none() && 4 * count > self.rows_read {
+            let problem = format!("{file}: missing values would cost too many of its {} rows: {gaps}", self.rows_read);
+            let others = match want < self.roles.features.len() {
+                true => format!("--ignore {}, --missing fill or --missing drop", self.names[want]),
+                false => "--missing drop".into(),
+            };
+            return Err(Error::input(
+                problem,
+                format!("pass {others}; if that text is a real value, list the true markers in --missing-values"),
+            ));
+        }
+        Ok(())
+    }
+
+    fn fill_with_means(&mut self) -> Result<()> {
+        let features = self.roles.features.len();
+        let (mut sums, mut totals) = (vec![0.0; features], vec![0.0; features]);
+        for (row, cells) in self.cells.chunks(features).enumerate() {
+            let weight = self.weights.get(row).copied().unwrap_or(1.0);
+            for (j, cell) in cells.iter().enumerate().filter(|(_, cell)| !cell.is_nan()) {
+                sums[j] += weight * cell;
+                totals[j] += weight;
+            }
+        }
+        if let Some(name) = totals.iter().position(|&total| total == 0.0).map(|j| &self.names[j]) {
+            return Err(Error::input(format!("column {name:?} has no values"), format!("pass --ignore {name}")));
+        }
+        for cells in self.cells.chunks_mut(features) {
+            cells
+                .iter_mut()
+                .enumerate()
+                .filter(|(_, cell)| cell.is_nan())
+                .for_each(|(j, cell)| *cell = sums[j] / totals[j]);
+        }
+        Ok(())
+    }
+
+    /// Replaces each level's code by its features. Rows grow in place, the last one first.
+    fn expand(&mut self, columns: &[Column], one_hot: &[Vec<Option<usize>>]) -> Result<()> {
+        let (rows, narrow) = (self.targets.len(), columns.len());
+        if let Some(Column { name, .. }) = columns.iter().find(|column| column.width() == 0) {
+            return Err(Error::input(
+                format!("column {name:?} has no level but its baseline"),
+                format!("pass --ignore {name}"),
+            ));
+        }
+        let wide: usize = columns.iter().map(Column::width).sum();
+        self.check_size(rows, wide)?;
+        reserve(&mut self.cells, rows * (wide - narrow));
+        self.cells.resize(rows * wide, 0.0);
+        let mut cells = vec![0.0; narrow];
+        for row in (0..rows).rev() {
+            cells.copy_from_slice(&self.cells[row * narrow..][..narrow]);
+            let mut out = &mut self.cells[row * wide..][..wide];
+            out.fill(0.0);
+            for ((&cell, column), features) in cells.iter().zip(columns).zip(one_hot) {
+                match column.encoding {
+                    Encoding::Category { .. } => {
+                        features[cell as usize].into_iter().for_each(|feature| out[feature] = 1.0)
+                    }
+                    _ => out[0] = cell,
+                }
+                out = &mut out[column.width()..];
+            }
+        }
+        Ok(())
+    }
+}

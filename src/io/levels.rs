@@ -1,0 +1,98 @@
+//! The levels of a text column, and the features that they become.
+
+use std::collections::HashMap;
+
+use super::names::tidy;
+use crate::data::Encoding;
+use crate::{Error, Result};
+
+/// The most levels that a column may have.
+const MAX_LEVELS: usize = 100_000;
+
+/// The level that gaps become, when they are filled.
+pub(super) const MISSING: &str = "(missing)";
+
+/// The level that `text` spells. Spaces around it, its Unicode form and the `.0` that a whole
+/// number gains in a column of floats make no difference.
+pub(super) fn canonical(text: &str) -> String {
+    let level = tidy(text);
+    match level.strip_suffix(".0") {
+        Some(whole) if whole.parse::<i64>().is_ok() => whole.to_owned(),
+        _ => level,
+    }
+}
+
+/// Numbers the levels of one column as they appear.
+pub(super) struct Levels {
+    column: String,
+    codes: HashMap<String, usize>,
+}
+
+impl Levels {
+    pub fn new(column: &str) -> Self {
+        Self { column: column.into(), codes: HashMap::new() }
+    }
+
+    pub fn code(&mut self, text: &str) -> Result<f64> {
+        let next = self.codes.len();
+        match *self.codes.entry(canonical(text)).or_insert(next) {
+            MAX_LEVELS => Err(self.too_many(format!("more than {MAX_LEVELS} levels"))),
+            code => Ok(code as f64),
+        }
+    }
+
+    fn too_many(&self, how_many: String) -> Error {
+        let problem = format!("column {:?} has {how_many}, so it names rows rather than groups them", self.column);
+        Error::input(problem, format!("pass --ignore {}", self.column))
+    }
+
+    /// The encoding of the levels that occur in `cells`, and for each code the feature that it sets.
+    pub fn encode(
+        &self,
+        cells: impl ExactSizeIterator<Item = f64>,
+        baseline: Option<&str>,
+        all_levels: bool,
+        notices: &mut Vec<String>,
+    ) -> Result<(Encoding, Vec<Option<usize>>)> {
+        let (rows, mut occurs) = (cells.len(), vec![false; self.codes.len()]);
+        cells.for_each(|code| occurs[code as usize] = true);
+        let mut levels: Vec<&String> =
+            self.codes.iter().filter(|&(_, &code)| occurs[code]).map(|(level, _)| level).collect();
+        if levels.len() > 10 && levels.len() > rows / 2 {
+            return Err(self.too_many(format!("{} levels in {rows} rows", levels.len())));
+        }
+        levels.sort();
+        let value = |level: &str| if level == MISSING { Ok(f64::INFINITY) } else { level.parse::<f64>() };
+        if levels.iter().all(|level| value(level).is_ok()) {
+            levels.sort_by(|a, b| value(a).unwrap_or_default().total_cmp(&value(b).unwrap_or_default()));
+        } else {
+            levels.sort_by_key(|&level| level == MISSING);
+        }
+
+        let mut by_case = HashMap::new();
+        if let Some((first, second)) =
+            levels.iter().find_map(|level| Some((by_case.insert(level.to_lowercase(), level)?, level)))
+        {
+            notices.push(format!(
+                "column {:?} has levels that differ only in case, such as {first:?} and {second:?}",
+                self.column
+            ));
+        }
+        let baseline = match baseline.map(canonical) {
+            Some(wanted) => Some(levels.iter().position(|&level| *level == wanted).ok_or_else(|| {
+                let known: Vec<_> = levels.iter().take(12).collect();
+                Error::input(
+                    format!("column {:?} has no level {wanted:?}", self.column),
+                    format!("its levels include {known:?}"),
+                )
+            })?),
+            // A lone level keeps its feature, and is then reported as constant.
+            None => (!all_levels && levels.len() > 1).then_some(0),
+        };
+        let baseline = baseline.map(|position| levels.remove(position).clone());
+
+        let mut features = vec![None; self.codes.len()];
+        levels.iter().enumerate().for_each(|(feature, &level)| features[self.codes[level]] = Some(feature));
+        Ok((Encoding::Category { baseline, levels: levels.into_iter().cloned().collect() }, features))
+    }
+}

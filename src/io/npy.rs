@@ -1,0 +1,208 @@
+//! NumPy's `.npy` files, of any numeric type and either order.
+
+use std::borrow::Cow;
+
+use ndarray_npy::npy::header::Header;
+
+use super::source::Content;
+use super::table::{Batch, Dictionary, GapCounts, Kind, MAX_COLUMNS, Sink, Table, Want};
+use crate::data::{Conventions, Matrix, Order, Real, Schema, allocate};
+use crate::{Error, Result};
+
+/// How many values are converted between releases of the file's pages.
+const BLOCK_VALUES: usize = 1 << 20;
+
+/// Converts the elements that start `step` bytes apart.
+type Decode = fn(bytes: &[u8], step: usize, out: &mut [f64]);
+
+pub(super) struct Array {
+    content: Content,
+    label: String,
+    /// NumPy's name of the type, such as `<f4`.
+    descriptor: String,
+    decode: Decode,
+    element_bytes: usize,
+    /// Where the values start.
+    offset: usize,
+    pub rows: usize,
+    order: Order,
+    names: Vec<String>,
+    markers: Vec<f64>,
+}
+
+fn decoder(descriptor: &str) -> Option<(Decode, usize)> {
+    macro_rules! types {
+        ($($code:literal => $type:ty, $widen:expr;)*) => {
+            match descriptor.split_at_checked(1)? {
+                $(("<" | "|", $code) => types!(@with $type, from_le_bytes, $widen),
+                (">", $code) => types!(@with $type, from_be_bytes, $widen),)*
+                _ => None,
+            }
+        };
+        (@with $type:ty, $from:ident, $widen:expr) => {{
+            let decode: Decode = |bytes, step, out| {
+                for (out, bytes) in out.iter_mut().zip(bytes.chunks(step)) {
+                    *out = $widen(<$type>::$from(*bytes.first_chunk().expect("the file's length was checked")));
+                }
+            };
+            Some((decode, size_of::<$type>()))
+        }};
+    }
+    types! {
+        "f8" => f64, f64::from; "f4" => f32, f64::from; "f2" => half::f16, f64::from; "b1" => u8, f64::from;
+        "i1" => i8, f64::from; "i2" => i16, f64::from; "i4" => i32, f64::from; "i8" => i64, |value| value as f64;
+        "u1" => u8, f64::from; "u2" => u16, f64::from; "u4" => u32, f64::from; "u8" => u64, |value| value as f64;
+    }
+}
+
+impl Array {
+    pub fn new(content: Content, label: &str, conventions: &Conventions) -> Result<Self> {
+        let invalid = |problem: String| {
+            Error::input(format!("{label} {problem}"), "save a 1-D or 2-D array of numbers with numpy.save")
+        };
+        let mut rest = content.as_ref();
+        // The header's parser takes time exponential in the depth of brackets; a plain array has two levels.
+        let brackets =
+            rest.iter().take_while(|&&byte| byte != b'}').skip(12).filter(|byte| b"([{".contains(byte)).count();
+        if brackets > 8 {
+            return Err(invalid("holds records, not plain numbers".into()));
+        }
+        let header =
+            Header::from_reader(&mut rest).map_err(|cause| invalid(format!("has a damaged header: {cause:.200}")))?;
+        let descriptor = header.type_descriptor.as_string().cloned().unwrap_or_else(|| "records".into());
+        let (decode, element_bytes) =
+            decoder(&descriptor).ok_or_else(|| invalid(format!("holds {descriptor}, not real numbers")))?;
+        let (rows, columns) = match header.shape[..] {
+            [rows] => (rows, 1),
+            [rows, columns] if (1..=MAX_COLUMNS).contains(&columns) => (rows, columns),
+            _ => {
+                return Err(invalid(format!(
+                    "has the shape {:?}; it needs rows, and 1 to {MAX_COLUMNS} columns",
+                    header.shape
+                )));
+            }
+        };
+        if rows.checked_mul(columns * element_bytes) != Some(rest.len()) {
+            return Err(invalid(format!(
+                "is cut short or damaged: its {} bytes are not {rows} x {columns} values",
+                rest.len()
+            )));
+        }
+        Ok(Self {
+            offset: content.as_ref().len() - rest.len(),
+            order: if header.layout.is_fortran() { Order::ColumnMajor } else { Order::RowMajor },
+            names: (0..columns).map(Schema::default_name).collect(),
+            markers: conventions.missing_values.iter().filter_map(|marker| marker.parse().ok()).collect(),
+            label: label.into(),
+            content,
+            descriptor,
+            decode,
+            element_bytes,
+            rows,
+        })
+    }
+
+    /// The whole array in place, if it is of a type that engines read.
+    pub fn in_place(&self) -> Option<Matrix<'_>> {
+        fn cast<T: Real>(array: &Array) -> Option<Matrix<'_>> {
+            let values = bytemuck::try_cast_slice::<u8, T>(&array.content.as_ref()[array.offset..]).ok()?;
+            Some(Matrix::new(Cow::Borrowed(values), array.rows, array.names.len(), array.order))
+        }
+        match self.descriptor.as_str() {
+            "<f4" if cfg!(target_endian = "little") => cast::<f32>(self),
+            "<f8" if cfg!(target_endian = "little") => cast::<f64>(self),
+            _ => None,
+        }
+    }
+
+    /// Whether the values are floats that `f32` holds exactly.
+    pub fn is_single(&self) -> bool {
+        self.descriptor.ends_with("f4") || self.descriptor.ends_with("f2")
+    }
+
+    /// Calls `visit` with blocks of whole rows, row after row, and lets go of the file's pages behind it.
+    fn each_block(&self, mut visit: impl FnMut(&[f64]) -> Result<()>) -> Result<()> {
+        let (columns, size, bytes) = (self.names.len(), self.element_bytes, &self.content.as_ref()[self.offset..]);
+        let height = (BLOCK_VALUES / columns).max(16);
+        let mut block = Vec::new();
+        for first in (0..self.rows).step_by(height) {
+            let rows = height.min(self.rows - first);
+            block.resize(rows * columns, 0.0);
+            match self.order {
+                Order::RowMajor => (self.decode)(&bytes[first * columns * size..], size, &mut block),
+                Order::ColumnMajor => {
+                    for (row, out) in (first..).zip(block.chunks_mut(columns)) {
+                        (self.decode)(&bytes[row * size..], self.rows * size, out);
+                    }
+                }
+            }
+            visit(&block)?;
+            self.content.release(0..self.content.as_ref().len());
+        }
+        Ok(())
+    }
+
+    /// The `features`, row after row, and each of the `others` by itself. NaN and infinity are errors.
+    pub fn select<T: Real>(&self, features: &[usize], others: &[usize]) -> Result<(Vec<T>, Vec<Vec<f64>>)> {
+        let (mut matrix, mut vectors) = (allocate(self.rows * features.len()), vec![Vec::new(); others.len()]);
+        let mut row = 0;
+        self.each_block(|block| {
+            for values in block.chunks(self.names.len()) {
+                if !values.iter().fold(true, |finite, value| finite & value.is_finite())
+                    && let Some(&column) = features.iter().chain(others).find(|&&column| !values[column].is_finite())
+                {
+                    return Err(self.not_finite(row, column, values[column]));
+                }
+                matrix.extend(features.iter().map(|&column| T::nearest(values[column])));
+                vectors.iter_mut().zip(others).for_each(|(vector, &column)| vector.push(values[column]));
+                row += 1;
+            }
+            Ok(())
+        })?;
+        Ok((matrix, vectors))
+    }
+
+    fn not_finite(&self, row: usize, column: usize, value: f64) -> Error {
+        let problem = format!("{} has {value} at [{row}, {column}], in column {:?}", self.label, self.names[column]);
+        Error::input(problem, if value.is_nan() { "pass --missing drop or --missing fill" } else { "remove that row" })
+    }
+}
+
+impl Table for Array {
+    fn names(&self) -> &[String] {
+        &self.names
+    }
+
+    fn description(&self) -> String {
+        format!(".npy of {}", self.descriptor)
+    }
+
+    fn kind(&self, _column: usize) -> Result<Kind> {
+        Ok(Kind::Number)
+    }
+
+    fn read(&mut self, wants: &[Want], sink: Sink<'_>) -> Result<()> {
+        let mut row = 0;
+        self.each_block(|block| {
+            let mut dictionaries: Vec<Dictionary> = wants.iter().map(|_| Dictionary::default()).collect();
+            let (mut cells, mut gaps) = (Vec::with_capacity(block.len()), GapCounts::default());
+            for values in block.chunks(self.names.len()) {
+                for (index, &Want { column, kind }) in wants.iter().enumerate() {
+                    let value = values[column];
+                    cells.push(match kind {
+                        Kind::Verbatim => dictionaries[index].code_number(value),
+                        _ if value.is_nan() || self.markers.contains(&value) => {
+                            gaps.add(index, value.to_string().as_bytes())
+                        }
+                        _ if value.is_infinite() => return Err(self.not_finite(row, column, value)),
+                        Kind::Level => dictionaries[index].code_number(value),
+                        Kind::Number | Kind::Date => value,
+                    });
+                }
+                row += 1;
+            }
+            let texts = dictionaries.into_iter().map(|dictionary| dictionary.texts).collect();
+            sink(Batch { cells, texts, gaps: gaps.into_list(), blank_rows: Vec::new() })
+        })
+    }
+}

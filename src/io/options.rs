@@ -1,0 +1,78 @@
+//! How to read a file, and which of its columns to use.
+
+use std::path::PathBuf;
+
+/// How a file is written. Whatever is `None` is worked out from the file.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct ReadOptions {
+    /// The byte between fields. A space stands for any run of spaces and tabs.
+    pub delimiter: Option<u8>,
+    /// The decimal mark.
+    pub decimal: Option<Decimal>,
+    /// Whether the first row names the columns.
+    pub header: Option<bool>,
+    /// The lines above the table.
+    pub skip_lines: Option<usize>,
+    /// A label such as `windows-1252`. Without one, text is UTF-8 or what its byte-order mark says.
+    pub encoding: Option<String>,
+    /// The texts that mean "missing" besides an empty cell, in place of the usual ones or the model's.
+    pub missing_values: Option<Vec<String>>,
+    /// A `strftime` pattern for dates that are not ISO 8601, in place of the model's.
+    pub date_format: Option<String>,
+    /// The threads that parse.
+    pub threads: Option<usize>,
+}
+
+/// The mark between the whole part of a number and its fraction. The other may separate thousands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
+pub enum Decimal {
+    /// 1,234.5
+    Point,
+    /// 1.234,5
+    Comma,
+}
+
+/// What to do with a row that lacks a feature.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
+pub enum Missing {
+    /// Leave the row out
+    Drop,
+    /// Use the column's mean for a number, and a level of its own for text
+    Fill,
+}
+
+/// The part that each column plays in training. Names match regardless of case and surrounding spaces.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Selection {
+    /// The column to predict.
+    pub target: Option<String>,
+    /// A `.npy` file of targets, in place of a column.
+    pub target_file: Option<PathBuf>,
+    /// The columns to predict it from. If empty, all the others.
+    pub features: Vec<String>,
+    /// Columns to leave out.
+    pub ignore: Vec<String>,
+    /// Columns whose values are levels, whatever they look like.
+    pub categorical: Vec<String>,
+    /// Pairs of a column and the level to measure its others against.
+    pub baselines: Vec<(String, String)>,
+    /// Whether every level gets a feature, as suits a penalty. If not, the first is the baseline.
+    pub all_levels: bool,
+    /// The column of row weights.
+    pub weights: Option<String>,
+    /// Without a choice, rows with gaps are left out, unless one column would cost a quarter of them.
+    pub missing: Option<Missing>,
+    /// The most bytes that the matrix may take.
+    pub max_bytes: Option<usize>,
+}
+
+impl Selection {
+    /// Predicts the column `name` from all the others.
+    pub fn target(name: impl Into<String>) -> Self {
+        Self { target: Some(name.into()), ..Self::default() }
+    }
+}

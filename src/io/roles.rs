@@ -1,0 +1,79 @@
+//! Matching a selection to the columns of a table.
+
+use std::collections::HashSet;
+
+use super::Selection;
+use super::names::find;
+use super::table::{Kind, Table, Want};
+use crate::{Error, Result};
+
+/// The part that each used column plays.
+pub(super) struct Roles {
+    pub features: Vec<Want>,
+    pub target: Option<usize>,
+    pub weights: Option<usize>,
+    /// For each feature, the level that was named as its baseline.
+    pub baselines: Vec<Option<String>>,
+    /// Whether the table's row numbers were left out without being asked.
+    pub skipped_index: bool,
+}
+
+impl Roles {
+    pub fn new(table: &dyn Table, selection: &Selection, file: &str) -> Result<Self> {
+        let names = table.names();
+        let target = find(names, &selection.target, file)?.pop();
+        let weights = find(names, &selection.weights, file)?.pop();
+        let ignored: HashSet<usize> = find(names, &selection.ignore, file)?.into_iter().collect();
+        let with_baselines = find(names, selection.baselines.iter().map(|(column, _)| column), file)?;
+        let categorical: HashSet<usize> =
+            find(names, &selection.categorical, file)?.into_iter().chain(with_baselines.clone()).collect();
+
+        let mut columns = find(names, &selection.features, file)?;
+        let is_taken = |column: &usize| [target, weights].contains(&Some(*column));
+        if let Some(&column) = columns.iter().find(|column| is_taken(column)) {
+            return Err(Error::option(
+                "features",
+                format!("cannot include {:?}, which is the target or the weights", names[column]),
+            ));
+        }
+        let skipped_index = table.has_index_column() && columns.is_empty() && !ignored.contains(&0) && !is_taken(&0);
+        if columns.is_empty() {
+            columns = (usize::from(table.has_index_column())..names.len()).filter(|column| !is_taken(column)).collect();
+        }
+        let mut seen = HashSet::new();
+        columns.retain(|&column| !ignored.contains(&column) && seen.insert(column));
+        if columns.is_empty() {
+            let help = "give at least one other column; if the columns are not split rightly, pass --delimiter";
+            return Err(Error::input(format!("{file} has no column to predict from"), help));
+        }
+        // A model finds its columns by name, so each name must lead to one.
+        find(names, columns.iter().map(|&column| &names[column]), file)?;
+
+        for (role, column) in [("target", target), ("weights", weights)] {
+            if let Some(column) = column.filter(|&column| {
+                categorical.contains(&column) || table.kind(column).is_ok_and(|kind| kind != Kind::Number)
+            }) {
+                let problem = format!("{file}: the {role} column {:?} does not hold numbers", names[column]);
+                return Err(Error::input(problem, "choose a column of numbers"));
+            }
+        }
+        let want = |&column: &usize| {
+            Ok(Want { column, kind: if categorical.contains(&column) { Kind::Level } else { table.kind(column)? } })
+        };
+        let baseline =
+            |column| with_baselines.iter().position(|other| other == column).map(|k| selection.baselines[k].1.clone());
+        Ok(Self {
+            features: columns.iter().map(want).collect::<Result<_>>()?,
+            baselines: columns.iter().map(baseline).collect(),
+            target,
+            weights,
+            skipped_index,
+        })
+    }
+
+    /// The features, then the target and the weights.
+    pub fn wants(&self) -> Vec<Want> {
+        let numbers = self.target.into_iter().chain(self.weights).map(|column| Want { column, kind: Kind::Number });
+        self.features.iter().copied().chain(numbers).collect()
+    }
+}

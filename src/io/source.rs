@@ -1,0 +1,152 @@
+//! Opening a file or standard input, and telling its format from its content.
+
+use std::fs::File;
+use std::io::{self, Cursor, Read};
+use std::path::Path;
+
+use bytes::Bytes;
+
+use super::ReadOptions;
+use super::names::find;
+use super::npy::Array;
+use super::parquet::Parquet;
+use super::table::{Kind, MAX_COLUMNS, Sink, Table, Want};
+use super::text::Text;
+use crate::data::Conventions;
+use crate::threads::Threads;
+use crate::{Error, Result};
+
+/// What reading any of the files of one job needs.
+pub(super) struct Reading<'a> {
+    pub options: &'a ReadOptions,
+    pub conventions: &'a Conventions,
+    /// Names that the job needs. A row that holds one is the header.
+    pub expected: Vec<String>,
+    pub threads: Threads,
+}
+
+pub(super) enum Source {
+    Array(Array),
+    Other(Box<dyn Table>),
+}
+
+impl Source {
+    pub fn table(&mut self) -> &mut dyn Table {
+        match self {
+            Self::Array(array) => array,
+            Self::Other(table) => table.as_mut(),
+        }
+    }
+}
+
+/// The name of a path in messages.
+pub(super) fn label(path: &Path) -> String {
+    if path == "-" { "standard input".into() } else { path.display().to_string() }
+}
+
+impl Reading<'_> {
+    /// Opens `path`, which is standard input if it is `-`.
+    pub fn open(&self, path: &Path) -> Result<Source> {
+        let label = label(path);
+        let failed = || Error::reading(&label);
+        let raw: Box<dyn Read> =
+            if path == "-" { Box::new(io::stdin()) } else { Box::new(File::open(path).map_err(failed())?) };
+        let (start, raw) = peek(raw).map_err(failed())?;
+        // Nothing shorter than its magic number is compressed.
+        let (stream, compression) = match start.len() < 5 {
+            true => (raw, niffler::Format::No),
+            false => niffler::get_reader(raw).map_err(|cause| {
+                Error::input(
+                    format!("{label} cannot be decompressed: {cause}"),
+                    "use gzip or zstd, or decompress it first",
+                )
+            })?,
+        };
+        let (start, mut stream) = peek(stream).map_err(failed())?;
+        let mut whole = || {
+            if compression == niffler::Format::No && path != "-" && path.is_file() {
+                // SAFETY: the map is only read. As with any mapped file, other programs must leave
+                // it alone meanwhile, which the guide says.
+                return unsafe { memmap2::Mmap::map(&File::open(path)?) }.map(Content::Mapped);
+            }
+            let mut bytes = Vec::new();
+            stream.read_to_end(&mut bytes).map(|_| Content::Owned(bytes))
+        };
+        let mut source = match &start[..] {
+            [0x93, b'N', b'U', b'M', b'P', b'Y', ..] => {
+                Source::Array(Array::new(whole().map_err(failed())?, &label, self.conventions)?)
+            }
+            // Parquet's magic number is followed by binary data; a header may start with those letters.
+            [b'P', b'A', b'R', b'1', next, ..] if next.is_ascii_control() && !next.is_ascii_whitespace() => {
+                Source::Other(Box::new(Parquet::new(Bytes::from_owner(whole().map_err(failed())?), &label, self)?))
+            }
+            [b'P', b'K', 3, 4, ..] | [0xD0, 0xCF, 0x11, 0xE0, ..] => {
+                let problem = format!("{label} is a spreadsheet or a zip archive");
+                return Err(Error::input(problem, "save the sheet as CSV, or unpack the archive"));
+            }
+            _ => Source::Other(Box::new(Text::new(stream, &label, self)?)),
+        };
+        let columns = source.table().names().len();
+        if columns > MAX_COLUMNS {
+            return Err(Error::input(format!("{label} has {columns} columns"), format!("keep at most {MAX_COLUMNS}")));
+        }
+        Ok(source)
+    }
+
+    /// Reads the `wants` of the `first` file, and then the columns of the same names from the `others`.
+    pub fn read_all(&self, first: &mut dyn Table, others: &[&Path], wants: &[Want], sink: Sink<'_>) -> Result<()> {
+        let named: Vec<(String, Kind)> =
+            wants.iter().map(|want| (first.names()[want.column].clone(), want.kind)).collect();
+        let width = |table: &dyn Table| table.names().len() - usize::from(table.has_index_column());
+        first.read(wants, sink)?;
+        for path in others {
+            let (mut source, label) = (self.open(path)?, label(path));
+            let table = source.table();
+            if width(table) != width(first) {
+                let problem = format!("{label} has {} columns, but the first file has {}", width(table), width(first));
+                return Err(Error::input(problem, "give files with the same columns"));
+            }
+            let columns = find(table.names(), named.iter().map(|(name, _)| name), &label)?;
+            let wants: Vec<Want> =
+                columns.into_iter().zip(&named).map(|(column, &(_, kind))| Want { column, kind }).collect();
+            table.read(&wants, sink)?;
+        }
+        Ok(())
+    }
+}
+
+/// The first bytes of `stream`, and the stream with them put back.
+fn peek(mut stream: Box<dyn Read>) -> io::Result<(Vec<u8>, Box<dyn Read>)> {
+    let mut start = Vec::new();
+    stream.by_ref().take(8).read_to_end(&mut start)?;
+    Ok((start.clone(), Box::new(Cursor::new(start).chain(stream))))
+}
+
+/// All the bytes of a binary file.
+pub(super) enum Content {
+    Mapped(memmap2::Mmap),
+    Owned(Vec<u8>),
+}
+
+impl AsRef<[u8]> for Content {
+    fn as_ref(&self) -> &[u8] {
+        match self {
+            Self::Mapped(map) => map,
+            Self::Owned(bytes) => bytes,
+        }
+    }
+}
+
+impl Content {
+    /// Says that `range` has been copied, so that it no longer counts towards this process's memory.
+    pub fn release(&self, range: std::ops::Range<usize>) {
+        #[cfg(unix)]
+        if let Self::Mapped(map) = self {
+            // SAFETY: the map is read-only and backed by its file, so its pages come back unchanged.
+            // It is only advice: failing costs nothing but memory.
+            let _ = unsafe { map.unchecked_advise_range(memmap2::UncheckedAdvice::DontNeed, range.start, range.len()) };
+        }
+        #[cfg(not(unix))]
+        let _ = range;
+    }
+}

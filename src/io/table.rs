@@ -1,0 +1,102 @@
+//! What every file format offers: named columns, read in batches of rows.
+
+use crate::Result;
+
+/// The most columns that a file may have.
+pub(super) const MAX_COLUMNS: usize = 1_000_000;
+
+/// How to read a column.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Kind {
+    Number,
+    /// Days since 1970-01-01.
+    Date,
+    /// Text, in which missing markers are gaps.
+    Level,
+    /// Text exactly as it is written.
+    Verbatim,
+}
+
+/// A column to read, and how.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Want {
+    pub column: usize,
+    pub kind: Kind,
+}
+
+/// Consecutive rows of the wanted columns.
+#[derive(Default)]
+pub(super) struct Batch {
+    /// Row after row. A gap is NaN, and text is an index into `texts`.
+    pub cells: Vec<f64>,
+    /// For each wanted column, its distinct texts in this batch.
+    pub texts: Vec<Vec<String>>,
+    /// A wanted column, a marker, and how often that marked a gap there.
+    pub gaps: Vec<(usize, String, usize)>,
+    /// Rows whose every field is empty, as spreadsheets write them.
+    pub blank_rows: Vec<usize>,
+}
+
+pub(super) type Sink<'a> = &'a mut dyn FnMut(Batch) -> Result<()>;
+
+pub(super) trait Table {
+    fn names(&self) -> &[String];
+
+    /// The format, and whatever had to be worked out to read it.
+    fn description(&self) -> String;
+
+    /// Whether the first column only numbers the rows, as pandas and R write it.
+    fn has_index_column(&self) -> bool {
+        false
+    }
+
+    /// What a column holds, or why that cannot be a feature.
+    fn kind(&self, column: usize) -> Result<Kind>;
+
+    /// Hands all the rows to `sink`, in order. It can be called once.
+    fn read(&mut self, wants: &[Want], sink: Sink<'_>) -> Result<()>;
+}
+
+/// Numbers the distinct texts of one column of one batch.
+#[derive(Default)]
+pub(super) struct Dictionary {
+    codes: std::collections::HashMap<Vec<u8>, usize>,
+    pub texts: Vec<String>,
+}
+
+impl Dictionary {
+    /// The cell for `text`, or `None` if it is not UTF-8.
+    pub fn code(&mut self, text: &[u8]) -> Option<f64> {
+        if let Some(&code) = self.codes.get(text) {
+            return Some(code as f64);
+        }
+        let code = self.texts.len();
+        self.texts.push(str::from_utf8(text).ok()?.to_owned());
+        self.codes.insert(text.to_vec(), code);
+        Some(code as f64)
+    }
+
+    /// The cell for a number that stands for a level.
+    pub fn code_number(&mut self, number: impl ToString) -> f64 {
+        self.code(number.to_string().as_bytes()).expect("a string is UTF-8")
+    }
+}
+
+/// Counts the gaps of one batch.
+#[derive(Default)]
+pub(super) struct GapCounts(std::collections::BTreeMap<(usize, Vec<u8>), usize>);
+
+impl GapCounts {
+    /// Counts a gap in wanted column `want`, and returns its cell.
+    pub fn add(&mut self, want: usize, marker: &[u8]) -> f64 {
+        *self.0.entry((want, marker.to_vec())).or_default() += 1;
+        f64::NAN
+    }
+
+    pub fn into_list(self) -> Vec<(usize, String, usize)> {
+        self.0
+            .into_iter()
+            .map(|((want, marker), count)| (want, String::from_utf8_lossy(&marker).into(), count))
+            .collect()
+    }
+}
