@@ -79,7 +79,7 @@ fn curves(area: &Area<'_>, history: &History) -> anyhow::Result<()> {
     mesh.x_desc("iteration (one pass each)")
         .y_desc(if logarithmic { "J (log scale)" } else { "J" })
         .y_label_formatter(&label);
-    mesh.x_labels(6).y_labels(6).max_light_lines(0).label_style((FONT, 14)).draw()?;
+    mesh.x_labels(6).y_labels(6).light_line_style(TRANSPARENT).max_light_lines(1).label_style((FONT, 14)).draw()?;
     for (curve, colour) in history.0.iter().zip(COLOURS.iter().cycle()) {
         // The start, where J moves fastest, is drawn in full.
         let (count, stride) = (curve.objectives.len(), curve.objectives.len().div_ceil(POINTS));
@@ -121,7 +121,7 @@ fn predictions(area: &Area<'_>, Fitted { model, training, held_out }: Fitted<'_>
         .y_desc("predicted")
         .x_label_formatter(&label)
         .y_label_formatter(&label);
-    mesh.x_labels(6).y_labels(6).max_light_lines(0).label_style((FONT, 14)).draw()?;
+    mesh.x_labels(6).y_labels(6).light_line_style(TRANSPARENT).max_light_lines(1).label_style((FONT, 14)).draw()?;
     chart.draw_series(LineSeries::new([(span.start, span.start), (span.end, span.end)], BLACK.mix(0.5)))?;
     chart.draw_series(points.into_iter().map(|point| Circle::new(point, 3, COLOURS[0].mix(0.4).filled())))?;
     Ok(())
@@ -137,7 +137,7 @@ fn coefficients(area: &Area<'_>, model: &Model) -> anyhow::Result<()> {
     let label = |&value: &f64| rounded(value);
     let mut mesh = chart.configure_mesh();
     mesh.x_desc("effect of one standard deviation").x_label_formatter(&label).disable_y_mesh().disable_y_axis();
-    mesh.x_labels(5).max_light_lines(0).label_style((FONT, 14)).draw()?;
+    mesh.x_labels(5).light_line_style(TRANSPARENT).max_light_lines(1).label_style((FONT, 14)).draw()?;
     for (rank, &j) in shown.iter().enumerate() {
         let (top, colour) = (rank as f64, COLOURS[usize::from(effects[j] < 0.0)]);
         chart.draw_series([Rectangle::new([(0.0, top + 0.15), (effects[j], top + 0.85)], colour.filled())])?;

@@ -13,11 +13,13 @@ use crate::problem::vector::{add_scaled, difference, dot, norm};
 use crate::problem::{Iterate, Progress, Steps, Stop, StopRule};
 
 /// How close to the optimum a fit must come.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Accuracy {
     Single,
     Double,
-    /// As `Double`, and then refined in doubled precision.
+    /// As `Double`, with a factor of every row in `f64`, which leaves next to nothing to iterate on.
+    Direct,
+    /// As `Direct`, and then refined in doubled precision.
     LastDigit,
 }
 
@@ -29,6 +31,8 @@ impl Accuracy {
             Self::LastDigit
         } else if precision == Precision::F32 {
             Self::Single
+        } else if rows * width <= 1 << 22 && width <= 256 {
+            Self::Direct
         } else {
             Self::Double
         }
@@ -41,7 +45,7 @@ impl Accuracy {
 
     pub fn plan(self, data: &Dataset<'_>) -> Plan {
         match self {
-            Self::LastDigit => Plan { rows: data.rows(), passes: 1 },
+            Self::Direct | Self::LastDigit => Plan { rows: data.rows(), passes: 1 },
             _ if !Preconditioner::can_factor(data) => Plan { rows: data.rows(), passes: 200 },
             _ => Plan::new(data, self.tolerance()),
         }
@@ -83,7 +87,7 @@ impl<'o, 'r, 'a> LeastSquares<'o, 'r, 'a> {
         seed: u64,
     ) -> Result<Self> {
         let plan = accuracy.plan(objective.resident.data);
-        let precision = if accuracy == Accuracy::LastDigit { Precision::F64 } else { Precision::F32 };
+        let precision = if accuracy >= Accuracy::Direct { Precision::F64 } else { Precision::F32 };
         let preconditioner = Preconditioner::new(objective, plan.rows, precision, seed);
         // On the CPU a pass in f64 costs little more, so f32 is used only where it can finish.
         if objective.resident.placement.kind != DeviceKind::Gpu && !preconditioner.suits_f32 {
