@@ -202,6 +202,15 @@ impl Vector<'_> {
         self.0.get(index)
     }
 
+    /// Where element `index` is, or would be, for prefetching.
+    #[inline(always)]
+    pub(crate) fn address(&self, index: usize) -> *const u8 {
+        match &self.0 {
+            Values::F32(values) => values.as_ptr().wrapping_add(index).cast(),
+            Values::F64(values) => values.as_ptr().wrapping_add(index).cast(),
+        }
+    }
+
     /// Fills `out` with `(value - centre) * factor`, from element `first` on.
     #[inline(always)]
     pub(crate) fn read<A: Real>(&self, first: usize, centre: f64, factor: f64, out: &mut [A]) {

@@ -2,7 +2,7 @@
 
 use fearless_simd::{Level, dispatch};
 
-use super::prefetch::{LINE, prefetch};
+use super::prefetch::{LINE, prefetch, prefetch_run};
 use crate::data::{Dataset, Dense, Order, Real, Scaling, with_dense};
 
 /// Rows of `[features, 1, target]`, each times a factor, in the memory order of their source.
@@ -65,7 +65,7 @@ impl<'a> Gather<'a> {
                 for (i, out) in out.chunks_exact_mut(x.columns + 2).enumerate() {
                     if let Some(later) = rows.get(i + rows_ahead) {
                         let start = x.values[later * x.columns..].as_ptr().cast::<u8>();
-                        (0..early_bytes + LINE).step_by(LINE).for_each(|at| prefetch(start.wrapping_add(at)));
+                        prefetch_run(start, early_bytes + LINE);
                     }
                     let (row, out) = (&x.values[rows[i] * x.columns..][..x.columns], &mut out[..x.columns]);
                     let factor = factors[i];

@@ -22,7 +22,7 @@ pub(crate) use pass::CpuEngine;
 pub(crate) use scores::scores;
 pub(crate) use survey::{Importance, Survey};
 
-use crate::data::Matrix;
+use crate::data::{Dataset, Matrix};
 use crate::threads::Threads;
 
 /// The threads and the instruction set to compute with.
@@ -65,4 +65,11 @@ fn chunk_rows(x: &Matrix<'_>) -> usize {
 fn chunks(x: &Matrix<'_>) -> impl Iterator<Item = Range<usize>> + use<> {
     let (rows, size) = (x.rows(), chunk_rows(x));
     (0..rows).step_by(size).map(move |first| first..rows.min(first + size))
+}
+
+/// Prefetches the targets that follow those of `rows`. On narrow rows they are a fair part of a pass.
+#[inline(always)]
+fn prefetch_targets(data: &Dataset<'_>, rows: &Range<usize>) {
+    let (start, end) = (data.y.address(rows.end), data.y.address(rows.end + rows.len()));
+    prefetch::prefetch_run(start, end.addr() - start.addr());
 }

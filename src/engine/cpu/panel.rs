@@ -7,7 +7,6 @@ use std::ops::Range;
 
 use fearless_simd::prelude::*;
 
-use super::prefetch::Lookahead;
 use crate::data::{Dense, Order, Real};
 
 /// The most lanes that any vector has.
@@ -23,15 +22,12 @@ const ROW_MAJOR_BYTES: usize = 8 << 10;
 const COLUMN_MAJOR_BYTES: usize = 128 << 10;
 const SHORTEST_RUN_BYTES: usize = 1 << 10;
 
-/// Whether rows are so short that adding up a vector's lanes is much of the work.
-#[inline(always)]
-pub(super) fn rows_are_short(columns: usize, lanes: usize) -> bool {
-    columns <= 8 * lanes
-}
-
-/// `values` in the type of the arithmetic, with zeros after them for whole vectors to load.
-pub(super) fn padded<A: Real>(values: impl IntoIterator<Item = f64>) -> Vec<A> {
-    values.into_iter().chain([0.0; MAX_LANES]).map(A::nearest).collect()
+/// Which kernels a panel is for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Shape {
+    ShortRows,
+    LongRows,
+    ColumnMajor,
 }
 
 /// Consecutive rows. Whole vectors can be loaded from every row and column of its padded shape.
@@ -39,16 +35,28 @@ pub(super) struct Panel<'a, T> {
     values: &'a [T],
     /// The distance between rows if row-major, between columns if not.
     stride: usize,
-    pub order: Order,
+    pub shape: Shape,
     /// Which rows of the matrix these are.
     pub rows: Range<usize>,
     /// Their number, rounded up to what the kernels take at once.
     pub height: usize,
     pub columns: usize,
-    pub ahead: Lookahead,
+    /// Where the next panel starts, for prefetching.
+    pub next: *const u8,
 }
 
 impl<T: Real> Panel<'_, T> {
+    /// The address of element `at` of row or column `line` of the next panel, for prefetching.
+    #[inline(always)]
+    pub fn in_next(&self, line: usize, at: usize) -> *const u8 {
+        self.next.wrapping_add((line * self.stride + at) * size_of::<T>())
+    }
+
+    #[inline(always)]
+    pub fn second_half_of_next(&self) -> *const u8 {
+        self.in_next(self.height / 2, 0)
+    }
+
     /// A vector from row or column `line`, starting at element `at`. Past the line's end it holds
     /// other finite data, which the caller multiplies by zero or ignores.
     ///
@@ -70,6 +78,7 @@ pub(super) struct Panels<'a, T> {
     x: Dense<'a, T>,
     rows: Range<usize>,
     lanes: usize,
+    shape: Shape,
     /// Heights are multiples of this.
     unit: usize,
     height: usize,
@@ -82,19 +91,21 @@ pub(super) struct Panels<'a, T> {
 impl<'a, T: Real> Panels<'a, T> {
     pub fn new(x: Dense<'a, T>, rows: Range<usize>, lanes: usize) -> Self {
         let row_bytes = x.columns * size_of::<T>();
-        let (unit, height, overhang) = match x.order {
-            Order::RowMajor => {
-                let unit = if rows_are_short(x.columns, lanes) { lanes.max(GROUP) } else { GROUP };
-                (unit, ROW_MAJOR_BYTES / row_bytes, x.columns.next_multiple_of(lanes) - x.columns)
+        let past_the_row = x.columns.next_multiple_of(lanes) - x.columns;
+        let (shape, unit, height, overhang) = match x.order {
+            Order::RowMajor if x.columns <= 8 * lanes => {
+                (Shape::ShortRows, lanes.max(GROUP), ROW_MAJOR_BYTES / row_bytes, past_the_row)
             }
+            Order::RowMajor => (Shape::LongRows, GROUP, ROW_MAJOR_BYTES / row_bytes, past_the_row),
             Order::ColumnMajor => {
                 let height = (COLUMN_MAJOR_BYTES / row_bytes).max(SHORTEST_RUN_BYTES / size_of::<T>());
-                (GROUP * lanes, height, 0)
+                (Shape::ColumnMajor, GROUP * lanes, height, 0)
             }
         };
-        let height = height.clamp(1, MAX_HEIGHT).next_multiple_of(unit);
+        // Loops over a panel's targets are unrolled, and a power of two leaves them no remainder.
+        let height = (1 << (height + height / 2).clamp(1, MAX_HEIGHT).ilog2()).max(unit);
         let safe_rows = x.rows.saturating_sub(overhang.div_ceil(x.columns));
-        Self { x, rows, lanes, unit, height, safe_rows, spare: Vec::new() }
+        Self { x, rows, lanes, shape, unit, height, safe_rows, spare: Vec::new() }
     }
 
     #[inline(always)]
@@ -109,11 +120,7 @@ impl<'a, T: Real> Panels<'a, T> {
         self.rows.start += height.min(left);
 
         let (down, across) = order.strides(rows, columns);
-        let next = values.as_ptr().wrapping_add(self.rows.start * down);
-        let ahead = match order {
-            Order::RowMajor => Lookahead::new(next, self.height * columns, 0, 1),
-            Order::ColumnMajor => Lookahead::new(next, self.height, rows, columns),
-        };
+        let next = values.as_ptr().wrapping_add(self.rows.start * down).cast();
         let (values, (down, across)) = if in_place > 0 {
             (&values[first * down..], (down, across))
         } else {
@@ -125,7 +132,7 @@ impl<'a, T: Real> Panels<'a, T> {
             Order::ColumnMajor => (across, columns, height),
         };
         assert!((lines - 1) * stride + length.next_multiple_of(self.lanes) <= values.len());
-        Some(Panel { values, stride, order, rows: first..self.rows.start, height, columns, ahead })
+        Some(Panel { values, stride, shape: self.shape, rows: first..self.rows.start, height, columns, next })
     }
 
     #[cold]

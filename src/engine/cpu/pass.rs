@@ -4,9 +4,9 @@ use std::ops::Range;
 
 use fearless_simd::{dispatch, prelude::*};
 
-use super::kernels::{ColumnSums, Columns, lanes, load, splat, store};
-use super::panel::{MAX_HEIGHT, MAX_LANES, Panels};
-use super::{Cpu, chunks};
+use super::kernels::{ColumnSums, Columns, Padded, lanes, load, splat, store};
+use super::panel::{MAX_HEIGHT, Panels};
+use super::{Cpu, chunks, prefetch_targets};
 use crate::Result;
 use crate::data::{Dataset, Dense, Precision, Real, Scaling, Values};
 use crate::engine::{Engine, Sums};
@@ -50,14 +50,16 @@ impl<'a> CpuEngine<'a> {
         intercept: A,
     ) -> Sums {
         let (lanes, zero) = (lanes::<S, A>(), splat(simd, A::default()));
-        let [mut scores, mut targets, mut weights] = [[A::default(); MAX_HEIGHT + MAX_LANES]; 3];
+        let mut buffers = [MAX_HEIGHT; 3].map(Padded::<A>::zeros);
+        let [scores, targets, weights] = buffers.each_mut().map(|buffer| &mut buffer[..MAX_HEIGHT]);
         let mut gradient = ColumnSums::new(x.columns, false);
         let mut totals = [0.0; 3];
         let target_factor = self.units.target_scale.recip();
 
         let mut panels = Panels::new(x, rows, lanes);
-        while let Some(mut panel) = panels.next() {
-            panel.row_sums::<S, A, false>(simd, slopes, &mut scores);
+        while let Some(panel) = panels.next() {
+            prefetch_targets(self.data, &panel.rows);
+            panel.row_sums::<S, A, false>(simd, slopes, scores);
 
             let (first, count) = (panel.rows.start, panel.rows.len());
             self.data.y.read(first, self.units.target_centre, target_factor, &mut targets[..count]);
@@ -65,20 +67,20 @@ impl<'a> CpuEngine<'a> {
             weights[count..panel.height.next_multiple_of(lanes)].fill(A::default());
             let mut sums = [zero; 3];
             for at in (0..panel.height).step_by(lanes) {
-                let weight = load(simd, &weights, at);
-                let score = load(simd, &scores, at) + intercept;
-                let [value, derivative] = loss::squared::<S, A>(score, load(simd, &targets, at));
+                let weight = load(simd, weights, at);
+                let score = load(simd, scores, at) + intercept;
+                let [value, derivative] = loss::squared::<S, A>(score, load(simd, targets, at));
                 // A row without weight may hold anything, and 0 * infinity is not 0.
                 let counts = weight.simd_gt(zero);
                 let residual = counts.select(derivative * weight, zero);
-                store::<S, A>(residual, &mut scores, at);
+                store::<S, A>(residual, scores, at);
                 sums = [sums[0] + counts.select(value * weight, zero), sums[1] + residual, sums[2] + weight];
             }
             for (total, sum) in totals.iter_mut().zip(sums) {
                 *total += sum.reduce_sum().into();
             }
 
-            panel.column_sums::<S, A, false>(simd, slopes, &scores, &mut gradient);
+            panel.column_sums::<S, A, false>(simd, slopes, scores, &mut gradient);
         }
         let ([mut gradient, _], [loss, residual, weight]) = (gradient.finish(), totals);
         gradient.push(residual);

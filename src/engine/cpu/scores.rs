@@ -35,7 +35,7 @@ fn chunk<S: Simd, T: Real, O: Real>(
 ) -> bool {
     let (mut sums, mut finite) = ([0.0; MAX_HEIGHT], true);
     let mut panels = Panels::new(x, first..first + out.len(), lanes::<S, f64>());
-    while let Some(mut panel) = panels.next() {
+    while let Some(panel) = panels.next() {
         panel.row_sums::<S, f64, false>(simd, slopes, &mut sums);
         for (out, sum) in out[panel.rows.start - first..panel.rows.end - first].iter_mut().zip(&sums) {
             finite &= sum.is_finite();

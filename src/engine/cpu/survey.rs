@@ -6,7 +6,7 @@ use fearless_simd::{dispatch, prelude::*};
 
 use super::kernels::{ColumnSums, Columns, lanes, load, splat};
 use super::panel::{MAX_HEIGHT, MAX_LANES, Panels};
-use super::{Cpu, chunk_rows, chunks};
+use super::{Cpu, chunk_rows, chunks, prefetch_targets};
 use crate::data::{Dataset, Dense, Precision, Real, Scaling, Statistics, Values};
 use crate::problem::vector::add_scaled;
 use crate::{Error, Result};
@@ -171,8 +171,9 @@ fn chunk<S: Simd, T: Real, A: Real>(
     let per_column = 0.5 / x.columns as f32;
 
     let mut panels = Panels::new(x, rows.clone(), lanes::<S, A>());
-    while let Some(mut panel) = panels.next() {
+    while let Some(panel) = panels.next() {
         let (first, count) = (panel.rows.start, panel.rows.len());
+        prefetch_targets(data, &panel.rows);
         data.read_weights(first, &mut weights[..count]);
         weights[count..panel.height].fill(A::default());
         panel.row_sums::<S, A, true>(simd, columns, &mut sizes);
