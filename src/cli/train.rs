@@ -46,6 +46,9 @@ struct FitFlags {
     /// Fit as if each column were standardised; coefficients stay in the data's units
     #[arg(long, help_heading = "Model")]
     standardize: bool,
+    /// Allow no negative coefficient
+    #[arg(long, help_heading = "Model")]
+    positive: bool,
     /// Keep this share of the rows out of the fit, and report on them
     #[arg(long, help_heading = "Model", value_name = "SHARE")]
     holdout: Option<f64>,
@@ -127,7 +130,11 @@ impl FitFlags {
             _ => Model::load(path).map(Init::Model),
         };
         let mut trainer = Trainer::new().l2(self.l2).intercept(!self.no_intercept).standardize(self.standardize);
-        trainer = trainer.learning_rates(self.learning_rate.clone()).seed(self.seed).device(self.device);
+        trainer = trainer
+            .learning_rates(self.learning_rate.clone())
+            .positive(self.positive)
+            .seed(self.seed)
+            .device(self.device);
         trainer = set(trainer, self.solver, Trainer::solver);
         trainer = set(trainer, self.momentum, Trainer::momentum);
         trainer = set(trainer, self.decay, Trainer::decay);

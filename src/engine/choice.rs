@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use serde::Serialize;
 
-use super::gpu::{Adapter, AdapterKind, MAX_COLUMNS};
+use super::gpu::{Adapter, AdapterKind, MAX_COLUMNS, why_none};
 use crate::{Error, Result};
 
 /// Where to compute.
@@ -37,7 +37,7 @@ impl Device {
         let adapters = adapters();
         match adapters.get(index) {
             Some(adapter) => Ok(Some(adapter.clone())),
-            None if adapters.is_empty() => Err(Error::NoGpu("no GPU adapter was found".into())),
+            None if adapters.is_empty() => Err(Error::NoGpu(why_none().into())),
             None => Err(Error::NoGpu(format!("there is no gpu:{index}; the last is gpu:{}", adapters.len() - 1))),
         }
     }

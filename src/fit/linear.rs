@@ -10,8 +10,8 @@ use crate::engine::cpu::Cpu;
 use crate::engine::{Device, Resident, gpu};
 use crate::model::{Metrics, Model};
 use crate::objective::{LinearObjective, Objective, Units, evaluated};
-use crate::problem::{Progress, Stop};
-use crate::solver::{Accuracy, LeastSquares, Method, drive};
+use crate::problem::{Progress, Stop, StopRule};
+use crate::solver::{Accuracy, LeastSquares, Method, NonNegative, drive};
 use crate::{Error, Result};
 
 /// A data set that has been checked, measured and, for a GPU, uploaded. It can serve many fits.
@@ -188,6 +188,11 @@ impl Trainer {
                 let (end, stop, rate) =
                     self.descend(&mut objective, start.unwrap_or(vec![0.0; size]), rate, &mut watch)?;
                 (units.to_original(&end.theta), end.value, stop, Some(rate))
+            }
+            Solver::Auto if self.positive => {
+                let mut method = NonNegative::new(&mut objective, Accuracy::of(data, Precision::F64), self.seed)?;
+                let stop = drive(&mut method, &StopRule { gradient: 0.0, ..self.stop_rule(0.0) }, &mut watch)?;
+                (units.to_original(&method.position().theta), method.position().value, stop, None)
             }
             Solver::Auto => {
                 let mut rule = self.stop_rule(0.0);

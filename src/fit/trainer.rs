@@ -54,6 +54,7 @@ pub enum Init {
 #[must_use]
 pub struct Trainer {
     pub(super) definition: Definition,
+    pub(super) positive: bool,
     solver: Option<Solver>,
     pub(super) learning_rates: Vec<f64>,
     momentum: Option<f64>,
@@ -84,6 +85,7 @@ impl Trainer {
     pub fn new() -> Self {
         Self {
             definition: Definition { l2: 0.0, intercept: true, standardize: false },
+            positive: false,
             solver: None,
             learning_rates: Vec::new(),
             momentum: None,
@@ -116,6 +118,12 @@ impl Trainer {
     /// Coefficients are in the data's own units either way.
     pub fn standardize(self, standardize: bool) -> Self {
         Self { definition: Definition { standardize, ..self.definition }, ..self }
+    }
+
+    /// Allows no negative coefficient; the intercept stays free. It needs solver `Auto`, starts from
+    /// zeros, runs in `f64` on the CPU, and takes about as long as a dozen ordinary fits.
+    pub fn positive(self, positive: bool) -> Self {
+        Self { positive, ..self }
     }
 
     /// The solver.
@@ -231,6 +239,9 @@ impl Trainer {
         ];
         match (self.solver, of_gd.into_iter().find(|&(_, given)| given)) {
             (Some(Solver::Auto), Some((name, _))) => Err(Error::option(name, "belongs to solver gd, not auto")),
+            (Some(Solver::Gd), _) | (None, Some(_)) if self.positive => {
+                Err(Error::option("positive", "needs solver auto"))
+            }
             (Some(Solver::Gd), _) | (None, Some(_)) => Ok(Solver::Gd),
             (_, None) => Ok(Solver::Auto),
         }

@@ -1,30 +1,17 @@
 //! Running a model over raw files, a batch at a time.
 
-use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
 
 use super::ReadOptions;
 use super::collect::Gaps;
-use super::levels::{MISSING, canonical};
 use super::names::find;
+use super::scorer::{Scorer, Unseen};
 use super::source::{Reading, label};
-use super::table::{Batch, Kind, Want};
+use super::table::{Kind, Want};
 use super::training::read_targets;
-use crate::data::{Encoding, Matrix, Order};
-use crate::model::{Model, predict_into};
+use crate::model::Model;
 use crate::threads::Threads;
 use crate::{Error, Result};
-
-/// What to do with a level that the training data did not have.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
-pub enum Unseen {
-    /// Give it the column's average effect
-    #[default]
-    Average,
-    /// Stop with an error
-    Error,
-}
 
 /// What [`apply`] reads besides the model's columns.
 #[derive(Clone, Debug, Default)]
@@ -62,90 +49,6 @@ pub struct Applied {
     pub notices: Vec<String>,
 }
 
-/// How one column of the model scores a cell.
-struct Term<'m> {
-    kind: Kind,
-    /// For text it is 1, and each cell is replaced by its level's effect.
-    slope: f64,
-    /// The cell that has the column's average effect.
-    average: f64,
-    effects: HashMap<&'m str, f64>,
-}
-
-fn terms(model: &Model) -> Vec<Term<'_>> {
-    let mut first = 0;
-    let terms = model.schema().columns.iter().map(|column| {
-        let range = first..first + column.width();
-        first = range.end;
-        let (coefficients, means) = (&model.coefficients()[range.clone()], &model.means()[range]);
-        let number = |kind| Term { kind, slope: coefficients[0], average: means[0], effects: HashMap::new() };
-        match &column.encoding {
-            Encoding::Number => number(Kind::Number),
-            Encoding::Date => number(Kind::Date),
-            Encoding::Category { baseline, levels } => {
-                let effects = levels.iter().zip(coefficients).chain(baseline.iter().zip([&0.0]));
-                let effects = effects.map(|(level, &effect)| (level.as_str(), effect)).collect();
-                Term {
-                    kind: Kind::Level,
-                    slope: 1.0,
-                    average: crate::problem::vector::dot(coefficients, means),
-                    effects,
-                }
-            }
-        }
-    });
-    terms.collect()
-}
-
-struct Scorer<'m> {
-    model: &'m Model,
-    terms: Vec<Term<'m>>,
-    unseen: Unseen,
-    threads: Option<usize>,
-    /// For each column with unseen levels, one of them and the rows that had any.
-    strangers: BTreeMap<usize, (String, usize)>,
-}
-
-impl Scorer<'_> {
-    /// The prediction for each row of `batch`, whose rows have `width` cells.
-    fn score(&mut self, batch: &Batch, width: usize) -> Result<Vec<Option<f64>>> {
-        let (schema, rows, columns) = (self.model.schema(), batch.cells.len() / width, self.terms.len());
-        let fill = schema.conventions.fill;
-        let mut cells = Vec::with_capacity(rows * columns);
-        batch.cells.chunks(width).for_each(|row| cells.extend_from_slice(&row[..columns]));
-        let mut complete = vec![true; rows];
-        batch.blank_rows.iter().for_each(|&row| complete[row] = false);
-
-        let has_gaps = !batch.gaps.is_empty() || !batch.blank_rows.is_empty();
-        for (j, term) in self.terms.iter().enumerate().filter(|(_, term)| has_gaps || term.kind == Kind::Level) {
-            let effects: Vec<_> =
-                batch.texts[j].iter().map(|text| term.effects.get(canonical(text).as_str())).collect();
-            for (cell, complete) in cells.iter_mut().skip(j).step_by(columns).zip(&mut complete) {
-                if cell.is_nan() {
-                    *complete &= fill;
-                    *cell = term.effects.get(MISSING).copied().unwrap_or(term.average);
-                } else if term.kind == Kind::Level {
-                    let code = *cell as usize;
-                    *cell = effects[code].copied().unwrap_or_else(|| {
-                        self.strangers.entry(j).or_insert_with(|| (batch.texts[j][code].clone(), 0)).1 += 1;
-                        term.average
-                    });
-                }
-            }
-        }
-        if let Some((&j, (level, _))) = self.strangers.first_key_value().filter(|_| self.unseen == Unseen::Error) {
-            let problem =
-                format!("column {:?} has the level {level:?}, which the training data did not", schema.columns[j].name);
-            return Err(Error::input(problem, "pass --unseen average, or train on data that has it"));
-        }
-
-        let slopes: Vec<f64> = self.terms.iter().map(|term| term.slope).collect();
-        let (x, mut predictions) = (Matrix::new(cells.into(), rows, columns, Order::RowMajor), vec![0.0; rows]);
-        predict_into(&x, &slopes, self.model.intercept(), self.threads, &mut predictions)?;
-        Ok(predictions.into_iter().zip(complete).map(|(prediction, complete)| complete.then_some(prediction)).collect())
-    }
-}
-
 /// Calls `visit` with the prediction for each row of `paths`, in order and in constant memory.
 /// Columns are matched by name, and read as they were in training.
 ///
@@ -172,17 +75,9 @@ pub fn apply(
     };
     let outside = request.target_file.as_deref().map(|path| read_targets(&reading, path)).transpose()?;
 
-    let mut scorer = Scorer {
-        model,
-        terms: terms(model),
-        unseen: request.unseen,
-        threads: options.threads,
-        strangers: BTreeMap::new(),
-    };
+    let mut scorer = Scorer::new(model, request.unseen, options.threads);
     let (text_start, number_start) = (schema.columns.len(), schema.columns.len() + request.texts.len());
-    let kind = |j: usize| {
-        scorer.terms.get(j).map_or(if j < number_start { Kind::Verbatim } else { Kind::Number }, |term| term.kind)
-    };
+    let kind = |j: usize| scorer.kind(j).unwrap_or(if j < number_start { Kind::Verbatim } else { Kind::Number });
     let mut source = reading.open(first)?;
     let table = source.table();
     let columns = find(table.names(), &names, &label(first))?;
@@ -216,8 +111,6 @@ pub fn apply(
     let unfilled = gaps.describe(&names, |j| !is_filled(j) && !(text_start..number_start).contains(&j));
     let mut notices = Vec::from_iter(unfilled.map(|gaps| format!("rows with missing values have no result: {gaps}")));
     notices.extend(gaps.describe(&names, is_filled).map(|gaps| format!("filled missing values: {gaps}")));
-    notices.extend(scorer.strangers.iter().map(|(&j, (level, count))| {
-        format!("column {:?}: levels unseen in training, such as {level:?}, got its average effect in {count} of {rows} rows", names[j])
-    }));
+    notices.extend(scorer.notices(rows));
     Ok(Applied { description, notices })
 }

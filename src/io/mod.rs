@@ -13,19 +13,23 @@
 
 mod apply;
 mod collect;
+mod frame;
 mod levels;
 mod names;
 mod npy;
 mod options;
 mod parquet;
 mod roles;
+mod scorer;
 mod source;
 mod table;
 mod text;
 mod training;
 
-pub use apply::{Applied, Predicted, Request, Unseen, apply};
+pub use apply::{Applied, Predicted, Request, apply};
+pub use frame::{Cells, find_columns, predict_columns};
 pub use options::{Decimal, Missing, ReadOptions, Selection};
+pub use scorer::Unseen;
 pub use training::TrainingData;
 
 pub use crate::atomic::write_file;

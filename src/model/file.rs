@@ -57,6 +57,11 @@ impl Model {
     /// # Errors
     /// [`Error::Io`] if it cannot be written.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        atomic::write_file(path.as_ref(), |out| writeln!(out, "{}", self.to_json()))
+    }
+
+    /// What [`save`](Self::save) writes.
+    pub fn to_json(&self) -> String {
         let mut indices = 0..;
         let mut feature = |name: &String| {
             let j = indices.next().expect("the range has no end");
@@ -84,10 +89,7 @@ impl Model {
             conventions: self.schema.conventions.clone(),
             columns: self.schema.columns.iter().map(column).collect(),
         };
-        atomic::write_file(path.as_ref(), |out| {
-            serde_json::to_writer_pretty(&mut *out, &file)?;
-            writeln!(out)
-        })
+        serde_json::to_string_pretty(&file).expect("every key is a string")
     }
 
     /// Reads a model that [`save`](Self::save) wrote, in this release or an earlier one.
@@ -96,19 +98,32 @@ impl Model {
     /// If the file cannot be read, is not a model, or comes from a later release.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
-        let invalid = |cause: &dyn std::fmt::Display| {
-            let problem = format!("{} is not a downslope model: {cause}", path.display());
-            Error::input(problem, "give a file that `downslope train -o` wrote")
-        };
         // Read as a stream, so that a huge file of something else is refused at its first byte.
         let open = || std::fs::File::open(path).map(std::io::BufReader::new).map_err(Error::reading(path));
+        Self::parse(&path.display().to_string(), open)
+    }
+
+    /// Reads what [`to_json`](Self::to_json) gave.
+    ///
+    /// # Errors
+    /// As [`load`](Self::load).
+    pub fn from_json(json: &str) -> Result<Self> {
+        Self::parse("the text", || Ok(json.as_bytes()))
+    }
+
+    fn parse<R: std::io::Read>(name: &str, open: impl Fn() -> Result<R>) -> Result<Self> {
+        let invalid = |cause: &dyn std::fmt::Display| {
+            Error::input(
+                format!("{name} is not a downslope model: {cause}"),
+                "give a file that `downslope train -o` wrote",
+            )
+        };
         let header: Header = serde_json::from_reader(open()?).map_err(|cause| invalid(&cause))?;
         if header.format != FORMAT {
             return Err(invalid(&format_args!("its format is {:?}", header.format)));
         }
         if header.version != VERSION {
-            let problem =
-                format!("{} has format version {}; this release reads {VERSION}", path.display(), header.version);
+            let problem = format!("{name} has format version {}; this release reads {VERSION}", header.version);
             return Err(Error::input(problem, "upgrade downslope"));
         }
         let file: File = serde_json::from_reader(open()?).map_err(|cause| invalid(&cause))?;

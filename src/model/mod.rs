@@ -34,7 +34,10 @@ impl Model {
         deviations: Vec<f64>,
     ) -> Result<Self> {
         let (width, vectors) = (schema.width(), [&coefficients, &means, &deviations]);
-        if width == 0 || vectors.iter().any(|vector| vector.len() != width) {
+        if width == 0
+            || schema.columns.iter().any(|column| column.width() == 0)
+            || vectors.iter().any(|vector| vector.len() != width)
+        {
             let lengths = vectors.map(Vec::len);
             return Err(Error::Shape(format!(
                 "the model has {width} features, but {lengths:?} coefficients, means and deviations"

@@ -5,6 +5,7 @@ mod lbfgs;
 mod least_squares;
 mod memory;
 mod minibatch;
+mod nonnegative;
 pub(crate) mod step_size;
 
 use std::ops::ControlFlow;
@@ -13,6 +14,7 @@ pub(crate) use gradient_descent::GradientDescent;
 pub(crate) use lbfgs::Lbfgs;
 pub(crate) use least_squares::{Accuracy, LeastSquares};
 pub(crate) use minibatch::MiniBatch;
+pub(crate) use nonnegative::NonNegative;
 
 use crate::Result;
 use crate::problem::{Iterate, Progress, Steps, Stop, StopRule};

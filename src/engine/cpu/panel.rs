@@ -17,7 +17,7 @@ pub(super) const MAX_HEIGHT: usize = 1024;
 pub(super) const GROUP: usize = 4;
 
 /// A row-major panel takes a part of the first-level cache, beside the parameters.
-const ROW_MAJOR_BYTES: usize = 8 << 10;
+const ROW_MAJOR_BYTES: usize = 4 << 10;
 /// A column-major panel is one run a column. Short runs waste the memory bus; long ones overflow the cache.
 const COLUMN_MAJOR_BYTES: usize = 128 << 10;
 const SHORTEST_RUN_BYTES: usize = 1 << 10;
@@ -93,7 +93,7 @@ impl<'a, T: Real> Panels<'a, T> {
         let row_bytes = x.columns * size_of::<T>();
         let past_the_row = x.columns.next_multiple_of(lanes) - x.columns;
         let (shape, unit, height, overhang) = match x.order {
-            Order::RowMajor if x.columns <= 8 * lanes => {
+            Order::RowMajor if x.columns <= 4 * lanes => {
                 (Shape::ShortRows, lanes.max(GROUP), ROW_MAJOR_BYTES / row_bytes, past_the_row)
             }
             Order::RowMajor => (Shape::LongRows, GROUP, ROW_MAJOR_BYTES / row_bytes, past_the_row),
@@ -120,7 +120,9 @@ impl<'a, T: Real> Panels<'a, T> {
         self.rows.start += height.min(left);
 
         let (down, across) = order.strides(rows, columns);
-        let next = values.as_ptr().wrapping_add(self.rows.start * down).cast();
+        // A small panel is done before memory can answer, so the prefetching runs further ahead.
+        let lead = if order == Order::RowMajor { ROW_MAJOR_BYTES } else { 0 };
+        let next = values.as_ptr().wrapping_add(self.rows.start * down).wrapping_byte_add(lead).cast();
         let (values, (down, across)) = if in_place > 0 {
             (&values[first * down..], (down, across))
         } else {

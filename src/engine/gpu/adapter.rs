@@ -49,10 +49,21 @@ pub fn adapters() -> Vec<Adapter> {
 }
 
 pub(super) fn handles() -> &'static [(Adapter, wgpu::Adapter)] {
-    static OWNER: OnceLock<u32> = OnceLock::new();
     static FOUND: OnceLock<Vec<(Adapter, wgpu::Adapter)>> = OnceLock::new();
-    let process = std::process::id();
-    if *OWNER.get_or_init(|| process) == process { FOUND.get_or_init(enumerate) } else { &[] }
+    if drivers_were_inherited() { &[] } else { FOUND.get_or_init(enumerate) }
+}
+
+/// Why [`adapters`] is empty.
+pub(crate) fn why_none() -> &'static str {
+    match drivers_were_inherited() {
+        true => "a GPU cannot be used after a fork from a process that used one; start workers with spawn",
+        false => "no GPU adapter was found",
+    }
+}
+
+fn drivers_were_inherited() -> bool {
+    static OWNER: OnceLock<u32> = OnceLock::new();
+    *OWNER.get_or_init(std::process::id) != std::process::id()
 }
 
 fn enumerate() -> Vec<(Adapter, wgpu::Adapter)> {

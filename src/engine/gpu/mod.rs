@@ -14,6 +14,7 @@ mod variant;
 
 use std::sync::Arc;
 
+pub(crate) use adapter::why_none;
 pub use adapter::{Adapter, AdapterKind, adapters};
 pub(crate) use context::Gpu;
 use descent::DeviceLoop;

@@ -68,10 +68,7 @@ pub(super) fn column_sums<S: Simd, T: Real, A: Real, const SQUARES: bool>(
         // Two columns share the fetching of one, so that it goes on evenly.
         let (fetched, half) = (column / GROUP * GROUP + GROUP / 2 + column % GROUP / 2, column % 2 * panel.height / 2);
         for (group, weights) in weights.chunks_exact(GROUP * lanes).enumerate() {
-            prefetch_run(
-                panel.in_next(fetched, half + group * GROUP * lanes / 2),
-                super::half_a_group::<S, T, A>(),
-            );
+            prefetch_run(panel.in_next(fetched, half + group * GROUP * lanes / 2), super::half_a_group::<S, T, A>());
             for (k, terms) in terms.iter_mut().enumerate() {
                 // SAFETY: there are `height` weights, and `column` is below `columns`.
                 let x = unsafe { panel.load::<S, A>(simd, column, (group * GROUP + k) * lanes) };

@@ -1,0 +1,147 @@
+"""Time downslope against NumPy, scikit-learn, glum and PyTorch, per iteration and per fit.
+
+    python benches/peers.py [--size MIB] [--columns 32,256] [--kinds f32,f64] [--json FILE] [--chart FILE]
+
+Contestants take turns on the same arrays, and the median counts. A fit is timed from the array in host
+memory to the fitted model. downslope runs at its defaults. A peer counts only if it comes within 1e-6 of
+the best objective, and an iterative one gets the loosest tolerance that does.
+"""
+
+import argparse
+import json
+import statistics
+import time
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import numpy as np
+from peer_chart import draw
+from peer_contestants import Contestant, Problem, fitters, iterators, missing_peers
+
+import downslope
+
+KINDS = ("f32", "f64", "column-major", "heavy-tailed")
+CLOSE_ENOUGH = 1e-6
+
+
+@dataclass
+class Result:
+    task: str
+    problem: str
+    contestant: str
+    seconds: float
+    distance: float | None = None
+
+    def counts(self) -> bool:
+        return self.distance is None or self.distance <= CLOSE_ENOUGH
+
+
+def make_problem(mebibytes: float, columns: int, kind: str, seed: int) -> Problem:
+    """Correlated columns, with singular values over a range of 30, and a noisy linear target."""
+    dtype = np.dtype(np.float64 if kind == "f64" else np.float32)
+    rows = max(int(mebibytes * 2**20) // (columns * dtype.itemsize), 2)
+    random = np.random.default_rng(seed)
+    rotation = np.linalg.qr(random.standard_normal((columns, columns)))[0]
+    mixing = (np.geomspace(1, 1 / 30, columns)[:, None] * rotation).astype(dtype)
+    centres = (0.1 * random.standard_normal(columns)).astype(dtype)
+    x = np.empty((rows, columns), dtype, order="F" if kind == "column-major" else "C")
+    for block in np.array_split(x, 64):
+        tails = np.sqrt(3 / random.chisquare(3, (len(block), 1))).astype(dtype) if kind == "heavy-tailed" else 1
+        block[:] = random.standard_normal(block.shape, np.float32) @ mixing * tails + centres
+    signal = x @ random.standard_normal(columns).astype(dtype)
+    return Problem(x, (signal + 0.5 * signal.std() * random.standard_normal(rows) + 1).astype(dtype))
+
+
+def objective(problem: Problem, parameters: np.ndarray) -> float:
+    """Half the mean squared error, in float64."""
+    blocks = zip(np.array_split(problem.x, 256), np.array_split(problem.y, 256), strict=True)
+    slopes, intercept = parameters[:-1].astype(np.float64), float(parameters[-1])
+    return sum(float(np.sum((x @ slopes + intercept - y) ** 2)) for x, y in blocks) / len(problem.y) / 2
+
+
+def race(contestants: list[Contestant], rounds: int, budget: float) -> list[float]:
+    """Return each one's median time. One that has used its `budget` of seconds sits out later rounds."""
+    times: list[list[float]] = [[] for _ in contestants]
+    for _ in range(rounds):
+        for contestant, seconds in zip(contestants, times, strict=True):
+            if sum(seconds) < budget:
+                # BLAS and OpenMP threads spin after their work, and would slow whoever runs next.
+                time.sleep(0.15)
+                started = time.perf_counter()
+                contestant.run()
+                seconds.append(time.perf_counter() - started)
+    return [statistics.median(seconds) for seconds in times]
+
+
+def time_fits(name: str, problem: Problem, options: argparse.Namespace) -> list[Result]:
+    entered: list[Contestant] = []
+    objectives: list[float] = []
+    for settings in fitters(problem, options.all):
+        for contestant in settings:
+            reached = objective(problem, contestant.run())
+            if reached <= min([reached, *objectives]) * (1 + CLOSE_ENOUGH):
+                break
+        entered.append(contestant)
+        objectives.append(reached if np.isfinite(reached) else np.inf)
+    times = race(entered, options.rounds, budget=2.0)
+    distances = [reached / min(objectives) - 1 for reached in objectives]
+    return [Result("fit", name, *row) for row in zip((c.name for c in entered), times, distances, strict=True)]
+
+
+def time_iterations(name: str, problem: Problem, options: argparse.Namespace) -> list[Result]:
+    """Time an iteration as the difference between a long descent and a short one, which removes the set-up."""
+    results = []
+    for long, short, iterations in iterators(problem):
+        if not np.allclose(short.run(), problem.first_iterates(), rtol=1e-2, atol=1e-7):
+            raise AssertionError(f"{short.name} does not follow the formula")
+        slow, fast = race([long, short], options.rounds, budget=2.0)
+        results.append(Result("iteration", name, long.name, (slow - fast) / iterations))
+    return results
+
+
+def show(results: list[Result]) -> None:
+    ours = next(result.seconds for result in results if result.contestant.startswith("downslope"))
+    print(f"\n{results[0].task}: {results[0].problem}")
+    for result in sorted(results, key=lambda result: result.seconds):
+        distance = "" if result.distance is None else f"  J + {result.distance:.0e}"
+        verdict = "" if result.counts() else "  (too far to count)"
+        line = (
+            f"  {result.contestant:42}{1e3 * result.seconds:10.2f} ms{result.seconds / ours:8.2f}x{distance}{verdict}"
+        )
+        print(line, flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--size", type=float, default=512, help="MiB of X (default 512)")
+    parser.add_argument("--columns", default="32,256,2048")
+    parser.add_argument("--kinds", default="f32", help=f"any of {','.join(KINDS)}")
+    parser.add_argument("--tasks", default="iteration,fit")
+    parser.add_argument("--fastest", dest="all", action="store_false", help="skip the peers that are never the fastest")
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--json", type=Path, default=Path("peers.json"))
+    parser.add_argument("--chart", type=Path, default=Path("peers.svg"))
+    options = parser.parse_args()
+    if unknown := set(options.kinds.split(",")) - set(KINDS):
+        parser.error(f"unknown kinds: {', '.join(unknown)}")
+
+    print("GPUs:", ", ".join(f"{gpu['name']} ({gpu['kind']})" for gpu in downslope.adapters()) or "none")
+    for peer in missing_peers():
+        print(f"{peer} is not installed, and is skipped")
+    results: list[Result] = []
+    for kind in options.kinds.split(","):
+        for columns in map(int, options.columns.split(",")):
+            problem = make_problem(options.size, columns, kind, options.seed)
+            for task in options.tasks.split(","):
+                measure = {"iteration": time_iterations, "fit": time_fits}[task]
+                measured = measure(f"{len(problem.y):,} x {columns:,}, {kind}", problem, options)
+                show(measured)
+                results += measured
+    options.json.write_text(json.dumps([asdict(result) for result in results], indent=1) + "\n")
+    if bars := [(r.problem, r.contestant, r.seconds) for r in results if r.task == "fit" and r.counts()]:
+        options.chart.write_text(draw(bars), encoding="utf-8")
+
+
+if __name__ == "__main__":
+    main()

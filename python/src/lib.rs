@@ -1,0 +1,49 @@
+//! `downslope._core`: the library's calls, with arrays and errors translated. Its types are in `_core.pyi`.
+
+mod arrays;
+mod fit;
+mod model;
+
+use std::ffi::OsString;
+
+use downslope::Error;
+use pyo3::exceptions::{PyRuntimeError, PyValueError};
+use pyo3::prelude::*;
+
+pyo3::create_exception!(downslope, GpuError, PyRuntimeError, "A GPU that was asked for is missing, or has failed.");
+pyo3::create_exception!(downslope, DivergenceError, PyValueError, "The learning rate is too large.");
+
+fn exception(error: Error) -> PyErr {
+    let message = error.help().map_or_else(|| error.to_string(), |help| format!("{error}; {help}"));
+    match error {
+        Error::NoGpu(_) | Error::Gpu(_) => GpuError::new_err(message),
+        Error::Diverged { .. } => DivergenceError::new_err(message),
+        Error::Io { cause, .. } => std::io::Error::new(cause.kind(), message).into(),
+        _ => PyValueError::new_err(message),
+    }
+}
+
+/// Runs the command line, and returns its exit status.
+#[pyfunction]
+fn main(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
+    py.detach(|| downslope::cli::run(arguments))
+}
+
+/// The GPU adapters, as JSON.
+#[pyfunction]
+fn adapters(py: Python<'_>) -> String {
+    serde_json::json!(py.detach(downslope::adapters)).to_string()
+}
+
+#[pymodule]
+mod _core {
+    #[pymodule_export]
+    use super::fit::{fit, predict};
+    #[pymodule_export]
+    use super::model::Model;
+    #[pymodule_export]
+    use super::{DivergenceError, GpuError, adapters, main};
+
+    #[pymodule_export]
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
+}

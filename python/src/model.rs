@@ -1,0 +1,91 @@
+//! The library's model, with its file and its column encoding.
+
+use std::path::PathBuf;
+
+use downslope::io::{Cells, find_columns, predict_columns};
+use downslope::{Encoding, Schema};
+use numpy::{PyArray1, PyReadonlyArray1};
+use pyo3::prelude::*;
+
+use crate::exception;
+
+#[pyclass(frozen, module = "downslope._core")]
+pub struct Model(pub downslope::Model);
+
+#[derive(FromPyObject)]
+enum Column<'py> {
+    Numbers(PyReadonlyArray1<'py, f64>),
+    Texts(Vec<Option<String>>),
+}
+
+#[pymethods]
+impl Model {
+    #[new]
+    fn from_json(json: &str) -> PyResult<Self> {
+        downslope::Model::from_json(json).map(Self).map_err(exception)
+    }
+
+    /// A pickle holds the model's file, so it lasts as long as that format does.
+    fn __getnewargs__(&self) -> (String,) {
+        (self.0.to_json(),)
+    }
+
+    #[staticmethod]
+    fn load(path: PathBuf) -> PyResult<Self> {
+        downslope::Model::load(path).map(Self).map_err(exception)
+    }
+
+    fn save(&self, path: PathBuf) -> PyResult<()> {
+        self.0.save(path).map_err(exception)
+    }
+
+    /// The same columns, with other parameters and another target.
+    fn replace(&self, target: String, intercept: f64, coefficients: Vec<f64>) -> PyResult<Self> {
+        let (schema, means, deviations) =
+            (Schema { target, ..self.0.schema().clone() }, self.0.means(), self.0.deviations());
+        downslope::Model::new(schema, intercept, coefficients, means.into(), deviations.into())
+            .map(Self)
+            .map_err(exception)
+    }
+
+    #[getter]
+    fn intercept(&self) -> f64 {
+        self.0.intercept()
+    }
+
+    #[getter]
+    fn coefficients<'py>(&self, py: Python<'py>) -> Bound<'py, PyArray1<f64>> {
+        PyArray1::from_slice(py, self.0.coefficients())
+    }
+
+    #[getter]
+    fn target(&self) -> &str {
+        &self.0.schema().target
+    }
+
+    #[getter]
+    fn feature_names(&self) -> Vec<String> {
+        self.0.schema().feature_names()
+    }
+
+    /// For each of the model's columns, its position among `names` and whether it holds numbers.
+    fn find_columns(&self, names: Vec<String>) -> PyResult<Vec<(usize, bool)>> {
+        let numeric = self.0.schema().columns.iter().map(|column| column.encoding == Encoding::Number);
+        Ok(find_columns(&self.0, &names).map_err(exception)?.into_iter().zip(numeric).collect())
+    }
+
+    /// The predictions for those columns, and notices of unseen levels.
+    fn predict_columns<'py>(
+        &self,
+        py: Python<'py>,
+        columns: Vec<Column<'py>>,
+    ) -> PyResult<(Bound<'py, PyArray1<f64>>, Vec<String>)> {
+        let cells = |column: Column<'_>| match column {
+            Column::Numbers(values) => Cells::Numbers(values.as_array().to_vec()),
+            Column::Texts(values) => Cells::Texts(values),
+        };
+        let columns: Vec<Cells> = columns.into_iter().map(cells).collect();
+        let (predictions, notices) = py.detach(|| predict_columns(&self.0, &columns)).map_err(exception)?;
+        Ok((PyArray1::from_vec(py, predictions), notices))
+    }
+}

@@ -1,0 +1,65 @@
+//! Running a model over columns that are already in memory, as in a data frame.
+
+use super::names::find;
+use super::scorer::{Scorer, Unseen};
+use super::table::{Batch, Dictionary, GapCounts, Kind};
+use super::text::dates;
+use crate::model::Model;
+use crate::{Error, Result};
+
+/// The values of one column.
+pub enum Cells {
+    /// For a column of numbers. NaN is a gap.
+    Numbers(Vec<f64>),
+    /// For a column of levels or dates. `None` is a gap.
+    Texts(Vec<Option<String>>),
+}
+
+/// The position among `names` of each of the model's columns.
+///
+/// # Errors
+/// If one is missing.
+pub fn find_columns(model: &Model, names: &[String]) -> Result<Vec<usize>> {
+    find(names, model.schema().columns.iter().map(|column| &column.name), "the table")
+}
+
+/// The prediction for each row of the model's `columns`, NaN where a gap prevents one, and notices
+/// of unseen levels.
+///
+/// # Errors
+/// If the columns differ from the model's in number or type, or from each other in length.
+pub fn predict_columns(model: &Model, columns: &[Cells]) -> Result<(Vec<f64>, Vec<String>)> {
+    let (schema, mut scorer) = (model.schema(), Scorer::new(model, Unseen::Average, None));
+    let length = |cells: &Cells| match cells {
+        Cells::Numbers(values) => values.len(),
+        Cells::Texts(values) => values.len(),
+    };
+    let (width, rows) = (schema.columns.len(), columns.first().map_or(0, length));
+    if columns.len() != width || columns.iter().any(|cells| length(cells) != rows) {
+        return Err(Error::Shape(format!("the model needs {width} columns of one length")));
+    }
+
+    let (mut batch, mut gaps) = (Batch { cells: vec![0.0; rows * width], ..Batch::default() }, GapCounts::default());
+    for (j, (cells, column)) in columns.iter().zip(&schema.columns).enumerate() {
+        let mut dictionary = Dictionary::default();
+        for row in 0..rows {
+            let cell = match (cells, scorer.kind(j)) {
+                (Cells::Numbers(values), Some(Kind::Number)) => {
+                    Some(if values[row].is_nan() { gaps.add(j, b"") } else { values[row] })
+                }
+                (Cells::Texts(values), Some(kind @ (Kind::Level | Kind::Date))) => match &values[row] {
+                    None => Some(gaps.add(j, b"")),
+                    Some(text) if kind == Kind::Level => dictionary.code(text.as_bytes()),
+                    Some(text) => dates::parse(text.trim().as_bytes(), schema.conventions.date_format.as_deref()),
+                },
+                _ => None,
+            };
+            let problem = || format!("column {:?} does not hold what it held in training, at row {row}", column.name);
+            batch.cells[row * width + j] = cell.ok_or_else(|| Error::input(problem(), "convert that column"))?;
+        }
+        batch.texts.push(dictionary.texts);
+    }
+    batch.gaps = gaps.into_list();
+    let predictions = scorer.score(&batch, width)?.into_iter().map(|prediction| prediction.unwrap_or(f64::NAN));
+    Ok((predictions.collect(), scorer.notices(rows)))
+}
