@@ -15,10 +15,11 @@ def draw(bars: list[tuple[str, str, float]]) -> str:
         parts.append(f'<text x="12" y="{top - 6}" font-weight="bold">{escape(problem)}</text>')
         for contestant, seconds in sorted(times.items(), key=lambda item: item[1]):
             length, ours = BARS * seconds / max(times.values()), contestant == "downslope"
+            colour = "#0072b2" if ours else "#aaa"
             ratio = "" if ours else f" ({seconds / times['downslope']:.1f}x)"
             parts += [
                 f'<text x="{LABELS - 8}" y="{top + 13}" text-anchor="end">{escape(contestant)}</text>',
-                f'<rect x="{LABELS}" y="{top}" width="{length:.1f}" height="16" fill="{"#0072b2" if ours else "#aaa"}"/>',
+                f'<rect x="{LABELS}" y="{top}" width="{length:.1f}" height="16" fill="{colour}"/>',
                 f'<text x="{LABELS + length + 6:.1f}" y="{top + 13}">{seconds:.3g} s{ratio}</text>',
             ]
             top += LINE

@@ -86,7 +86,7 @@ impl Error {
                 Some("use device auto or cpu; `downslope devices` shows what this machine has".into())
             }
             Self::Diverged { safe_rate, .. } => {
-                Some(format!("a learning rate of {safe_rate:.1e} works; or give none, and one is picked for you"))
+                Some(format!("a learning rate of {safe_rate:?} works; or give none, and one is picked for you"))
             }
             Self::Shape(_) | Self::InvalidOption { .. } | Self::Io { .. } => None,
         }

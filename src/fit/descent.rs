@@ -4,6 +4,7 @@ use std::ops::ControlFlow;
 
 use super::Trainer;
 use crate::data::Precision;
+use crate::number::to_digits;
 use crate::objective::{LinearObjective, evaluated};
 use crate::problem::vector::norm;
 use crate::problem::{Iterate, Progress, Stop, StopRule};
@@ -23,7 +24,7 @@ impl StopRule {
 
 /// The error for a descent that diverged. The advice is always below the rate that failed.
 pub(super) fn divergence(iteration: usize, learning_rate: f64, safe_rate: f64) -> Error {
-    Error::Diverged { iteration, learning_rate, safe_rate: safe_rate.min(learning_rate / 2.0) }
+    Error::Diverged { iteration, learning_rate, safe_rate: to_digits(safe_rate.min(learning_rate / 2.0), 2) }
 }
 
 impl Trainer {

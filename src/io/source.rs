@@ -88,7 +88,7 @@ impl Reading<'_> {
         };
         let columns = source.table().names().len();
         if columns > MAX_COLUMNS {
-            return Err(Error::input(format!("{label} has {columns} columns"), format!("keep at most {MAX_COLUMNS}")));
+            return Err(too_many_columns(&label));
         }
         Ok(source)
     }
@@ -113,6 +113,10 @@ impl Reading<'_> {
         }
         Ok(())
     }
+}
+
+pub(super) fn too_many_columns(label: &str) -> Error {
+    Error::input(format!("{label} has more than {MAX_COLUMNS} columns"), "give a table with one row for each example")
 }
 
 /// The first bytes of `stream`, and the stream with them put back.

@@ -4,13 +4,14 @@ use faer::dyn_stack::{MemBuffer, MemStack};
 use faer::linalg::cholesky::llt::factor::{cholesky_in_place, cholesky_in_place_scratch};
 use faer::linalg::triangular_solve::{solve_lower_triangular_in_place, solve_upper_triangular_in_place};
 use faer::traits::RealField;
-use faer::{Mat, MatMut, Par};
+use faer::{Mat, MatMut, MatRef, Par};
 
 use super::LinearObjective;
 use super::preconditioner::Factor;
 use crate::data::{Real, synthetic};
 use crate::engine::cpu::{Sample, gram};
 use crate::problem::vector::norm;
+use crate::threads::Threads;
 
 /// `L`, with `L L' = H`, in the lower triangle; below it, one row with the sample's `X'y`.
 pub(super) struct Cholesky<A>(Mat<A>);
@@ -29,11 +30,7 @@ impl<A: Real + RealField> Cholesky<A> {
             let diagonal = if coordinates.is_active(j) { coordinates.penalties[j] } else { 1.0 };
             matrix[(j, j)] += A::nearest(diagonal);
         }
-        let hessian = matrix.submatrix_mut(0, 0, size, size);
-        cpu.threads.linear_algebra(size.pow(3) / 3, |par| {
-            let mut scratch = MemBuffer::new(cholesky_in_place_scratch::<A>(size, par, Default::default()));
-            cholesky_in_place(hessian, Default::default(), par, MemStack::new(&mut scratch), Default::default()).ok()
-        })?;
+        factor(cpu.threads, matrix.submatrix_mut(0, 0, size, size))?;
         let factor = Self(matrix);
 
         // Two rounds of inverse iteration find the smallest curvature, if it is far below the rest.
@@ -51,10 +48,7 @@ impl<A: Real + RealField> Factor for Cholesky<A> {
         // A gradient near the optimum may be too small for `f32`.
         let (size, unit) = (vector.len(), norm(vector).max(f64::MIN_POSITIVE));
         let mut narrowed: Vec<A> = vector.iter().map(|entry| A::nearest(entry / unit)).collect();
-        let mut column = MatMut::from_column_major_slice_mut(&mut narrowed, size, 1);
-        let lower = self.0.submatrix(0, 0, size, size);
-        solve_lower_triangular_in_place(lower, column.as_mut(), Par::Seq);
-        solve_upper_triangular_in_place(lower.transpose(), column, Par::Seq);
+        substitute(self.0.submatrix(0, 0, size, size), &mut narrowed);
         vector.iter_mut().zip(narrowed).for_each(|(entry, solved)| *entry = solved.into() * unit);
     }
 
@@ -62,4 +56,22 @@ impl<A: Real + RealField> Factor for Cholesky<A> {
         let size = self.0.nrows() - 1;
         (0..size).map(|j| self.0[(size, j)].into()).collect()
     }
+}
+
+/// Replaces the lower triangle of `matrix` by its Cholesky factor, if it is positive definite.
+pub(super) fn factor<A: RealField>(threads: Threads, matrix: MatMut<'_, A>) -> Option<()> {
+    let size = matrix.nrows();
+    threads.linear_algebra(size.pow(3) / 3, |par| {
+        let mut scratch = MemBuffer::new(cholesky_in_place_scratch::<A>(size, par, Default::default()));
+        cholesky_in_place(matrix, Default::default(), par, MemStack::new(&mut scratch), Default::default())
+            .ok()
+            .map(drop)
+    })
+}
+
+/// Multiplies `vector` by the inverse of `lower lower'`.
+pub(super) fn substitute<A: RealField>(lower: MatRef<'_, A>, vector: &mut [A]) {
+    let mut column = MatMut::from_column_major_slice_mut(vector, lower.nrows(), 1);
+    solve_lower_triangular_in_place(lower, column.as_mut(), Par::Seq);
+    solve_upper_triangular_in_place(lower.transpose(), column, Par::Seq);
 }

@@ -1,6 +1,7 @@
 //! What solvers minimise: any differentiable function, and the linear model's J in particular.
 
 mod cholesky;
+mod dual;
 mod linear;
 mod preconditioner;
 mod row_space;

@@ -1,6 +1,7 @@
 //! An approximate inverse of the Hessian, by the cheapest factorisation that the data allows.
 
 use super::cholesky::Cholesky;
+use super::dual::Dual;
 use super::row_space::RowSpace;
 use super::{LinearObjective, Objective, sample};
 use crate::data::{Dataset, Precision, synthetic};
@@ -44,13 +45,21 @@ impl Preconditioner {
         let mut sample = sample::draw(objective.resident, rows, seed);
         let noise = column_noise(objective, sample.rows.len());
         let resolution = 100.0 * noise.iter().copied().fold(1e-7, f64::max).powi(2);
-        if precision == Precision::F32
-            && let Some(factor) = Cholesky::<f32>::new(objective, &sample, resolution)
-        {
-            return with(Box::new(factor), true);
-        }
-        if let Some(factor) = Cholesky::<f64>::new(objective, &sample, resolution) {
+        let data = objective.resident.data;
+        let is_wide = rows >= data.rows() && 2 * sample.rows.len() < data.columns();
+        if is_wide && let Some(factor) = Dual::new(objective, &sample) {
             return with(Box::new(factor), false);
+        }
+        let is_singular = sample.rows.len() < data.columns() && !objective.coordinates.is_penalised();
+        if !is_singular {
+            if precision == Precision::F32
+                && let Some(factor) = Cholesky::<f32>::new(objective, &sample, resolution)
+            {
+                return with(Box::new(factor), true);
+            }
+            if let Some(factor) = Cholesky::<f64>::new(objective, &sample, resolution) {
+                return with(Box::new(factor), false);
+            }
         }
 
         // A sample can miss the few rows that tell two columns apart, so its rank is never trusted.
@@ -96,7 +105,7 @@ fn column_noise(objective: &LinearObjective<'_, '_>, sample_rows: usize) -> Vec<
     let (statistics, size) = (&objective.resident.survey.statistics, objective.dimension());
     let of_qr = 16.0 * f64::EPSILON * (size + sample_rows.min(RowSpace::block_rows(size))) as f64;
     // With a penalty the optimum is unique, and rounded copies of a column are as good as any.
-    let penalised = objective.coordinates.penalties.iter().any(|&penalty| penalty > 0.0);
+    let penalised = objective.coordinates.is_penalised();
     let stored = if penalised { 0.0 } else { 2.0 * objective.resident.data.x.precision().epsilon() };
     let of_storage =
         |j: usize| stored * statistics.means[j].hypot(statistics.deviations[j]) / objective.units.scales[j];

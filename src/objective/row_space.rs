@@ -101,7 +101,7 @@ impl Factor for RowSpace {
 fn compress(objective: &LinearObjective<'_, '_>, sample: &Sample) -> Mat<f64> {
     let (penalties, gather) = (&objective.coordinates.penalties, objective.gather());
     let width = penalties.len() + 1;
-    let penalised = if penalties.iter().any(|&penalty| penalty > 0.0) { penalties.len() } else { 0 };
+    let penalised = if objective.coordinates.is_penalised() { penalties.len() } else { 0 };
     let mut top = Mat::from_fn(penalised, width, |i, j| if i == j { penalties[j].sqrt() } else { 0.0 });
 
     let (mut block, count) = (Block::<f64>::default(), RowSpace::block_rows(width));

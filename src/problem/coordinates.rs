@@ -24,6 +24,10 @@ impl Coordinates {
         parameters
     }
 
+    pub fn is_penalised(&self) -> bool {
+        self.penalties.iter().any(|&penalty| penalty > 0.0)
+    }
+
     pub fn penalty(&self, theta: &[f64]) -> f64 {
         dot(&product(&self.penalties, theta), theta) / 2.0
     }

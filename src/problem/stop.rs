@@ -185,7 +185,7 @@ impl fmt::Display for Stop {
                 write!(f, "J fell by only {decrease:.2e} of itself (tolerance {tolerance:e})")
             }
             Self::Stalled { gradient } => {
-                write!(f, "steps no longer help, with the gradient at {gradient:.1e} of its size at zero")
+                write!(f, "steps no longer help (relative gradient {gradient:.1e})")
             }
             Self::IterationLimit { limit } => write!(f, "reached the limit of {limit} iterations"),
             Self::Interrupted => write!(f, "interrupted"),

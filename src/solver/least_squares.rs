@@ -103,7 +103,12 @@ impl<'o, 'r, 'a> LeastSquares<'o, 'r, 'a> {
     /// Moves to the exact minimum along the direction. The gradient is affine along a line, so the
     /// pass at the direction's end gives that point, its J and its gradient.
     fn line_minimum(&mut self) -> Result<()> {
-        let direction = std::mem::take(&mut self.leg.direction);
+        let mut direction = std::mem::take(&mut self.leg.direction);
+        if self.preconditioner.is_diagonal() {
+            // Along a flat valley, the gradient changes by less than its rounding over a short probe.
+            let stretch = (1e-3 * self.at.value.sqrt() / norm(&direction)).max(1.0);
+            direction.iter_mut().for_each(|entry| *entry *= stretch);
+        }
         let mut end = self.at.theta.clone();
         add_scaled(&mut end, 1.0, &direction);
         let mut next = evaluated(self.objective, end, self.at.iteration + 1)?;

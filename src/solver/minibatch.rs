@@ -1,7 +1,5 @@
 //! Mini-batch and stochastic descent. An iteration is one epoch over freshly shuffled rows.
 
-use faer::linalg::matmul::matmul;
-use faer::{Accum, MatMut, MatRef, Par};
 use rand::seq::SliceRandom;
 
 use super::Method;
@@ -9,7 +7,7 @@ use crate::Result;
 use crate::data::synthetic;
 use crate::engine::cpu::Block;
 use crate::objective::{LinearObjective, evaluated};
-use crate::problem::vector::{difference, dot};
+use crate::problem::vector::{difference, dot, multiply};
 use crate::problem::{Iterate, Progress, Steps, StopRule, UpdateRule};
 
 pub(crate) struct MiniBatch<'o, 'r, 'a> {
@@ -61,11 +59,6 @@ impl MiniBatch<'_, '_, '_> {
         self.objective.resident.passes.all += 1;
         Ok(Iterate { velocity, ..evaluated(self.objective, theta, iteration + 1)? })
     }
-}
-
-fn multiply(matrix: MatRef<'_, f64>, vector: &[f64], out: &mut [f64]) {
-    let out = MatMut::from_column_major_slice_mut(out, matrix.nrows(), 1);
-    matmul(out, Accum::Replace, matrix, MatRef::from_column_major_slice(vector, vector.len(), 1), 1.0, Par::Seq);
 }
 
 impl Method for MiniBatch<'_, '_, '_> {

@@ -8,7 +8,7 @@ mod layout;
 mod pass;
 mod shaders;
 #[cfg(test)]
-pub(crate) mod tests;
+mod tests;
 mod upload;
 mod variant;
 

@@ -1,1 +1,219 @@
-//! x
+//! The shaders against the reference at the edges of their shapes, and failures of the device.
+
+#[path = "../../../tests/integration/adapter.rs"]
+mod adapter;
+
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+use wgpu::naga;
+
+use super::shaders::{Control, Plan, Shader, ShardHeader, Variable};
+use super::variant::Kernel;
+use super::{Gpu, GpuEngine, Layout, Variant, adapters};
+use crate::data::{Dataset, Precision, synthetic};
+use crate::engine::cpu::{Cpu, Survey};
+use crate::engine::tests::problem;
+use crate::engine::{DeviceKind, Engine, ReferenceEngine, Resident};
+use crate::{Device, Error, Loaded, Solver, Trainer};
+
+/// A device of the test's own, which it may change or destroy.
+fn open() -> Option<Gpu> {
+    adapter::first_or_skip(adapters()).map(|adapter| Gpu::open(&adapter).unwrap())
+}
+
+fn cpu() -> Cpu {
+    Cpu::new(None).unwrap()
+}
+
+fn check(gpu: &Arc<Gpu>, variant: Variant, data: &Dataset<'_>) -> GpuEngine {
+    let case = format!("{variant} on {} x {}", data.rows(), data.columns());
+    let units = Survey::new(data, cpu(), Precision::F64).unwrap().statistics.standard_units(Precision::F32);
+    let parameters = synthetic::uniform(4, data.columns() + 1);
+    let mut engine = GpuEngine::with_variant(gpu, variant, data, &units, cpu()).expect(&case);
+    let sums = engine.sums(&parameters).expect(&case);
+    let error = sums.error(&ReferenceEngine::new(data, &units).sums(&parameters).unwrap());
+    assert!(error < 1e-5, "{case}: {error:e}");
+    assert_eq!(engine.sums(&parameters).unwrap(), sums, "{case} does not repeat");
+    engine
+}
+
+/// Checks one row, a tile less one, and enough tiles that workgroups loop and the last is partial.
+fn check_heights(gpu: &Arc<Gpu>, variant: Variant, columns: usize) {
+    let (weighted, variant) = (columns % 2 == 1, Variant { groups: 3, ..variant });
+    let tile = Layout { variant, columns, weighted }.tile_rows();
+    for rows in [1, (tile - 1).max(2), tile, (7 * tile).max(69) + 1] {
+        check(gpu, variant, &problem::<f32>(rows, columns, rows % 2 == 0, weighted));
+    }
+}
+
+#[test]
+fn the_chosen_kernel_is_right_on_both_sides_of_each_change_of_kernel() {
+    let Some(gpu) = open().map(Arc::new) else { return };
+    let choose = |columns| Variant::choose(columns, gpu.abilities);
+    let edges = (1..100_000).filter(|&columns| choose(columns) != choose(columns + 1));
+    for columns in edges.flat_map(|columns| [columns, columns + 1]).chain([1, 2, 3, 5, 100_000]) {
+        check_heights(&gpu, choose(columns), columns);
+    }
+}
+
+fn check_lane_counts(gpu: &Arc<Gpu>, subgroups: bool) {
+    let variant = |kernel, threads| Variant { kernel, threads, subgroups, groups: 1 };
+    for lanes in [2, 4, 8, 16, 32, 64] {
+        for columns in [2 * lanes - 1, 2 * lanes] {
+            check_heights(gpu, variant(Kernel::Tile { lanes }, 64), columns);
+        }
+    }
+    for columns in [255, 256, 257, 1026] {
+        check_heights(gpu, variant(Kernel::Row, 64), columns);
+        check_heights(gpu, variant(Kernel::Split, 64), columns);
+    }
+    check_heights(gpu, variant(Kernel::Row, gpu.abilities.max_threads), 4099);
+}
+
+#[test]
+fn lanes_add_up_without_subgroups() {
+    let Some(gpu) = open().map(Arc::new) else { return };
+    check_lane_counts(&gpu, false);
+}
+
+#[test]
+fn lanes_add_up_with_subgroups() {
+    let Some(gpu) = open().map(Arc::new) else { return };
+    if let Ok(bits) = std::env::var("LP_NATIVE_VECTOR_WIDTH") {
+        assert!(gpu.abilities.subgroups);
+        assert_eq!(gpu.device.adapter_info().subgroup_min_size * 32, bits.parse::<u32>().unwrap());
+    }
+    check_lane_counts(&gpu, gpu.abilities.subgroups);
+}
+
+/// Lavapipe reads its subgroup size from the environment as it loads, so each needs a process.
+#[test]
+fn lanes_add_up_at_subgroup_sizes_4_8_and_16() {
+    let lavapipe = adapters().into_iter().take(1).filter(|adapter| adapter.name.starts_with("llvmpipe"));
+    if lavapipe.count() == 0 {
+        return eprintln!("skipped: only lavapipe can change its subgroup size");
+    }
+    for bits in ["128", "256", "512"] {
+        let mut test = std::process::Command::new(std::env::current_exe().unwrap());
+        let output = test.arg("lanes_add_up_with_subgroups").env("LP_NATIVE_VECTOR_WIDTH", bits).output().unwrap();
+        let said = String::from_utf8_lossy(&output.stdout);
+        assert!(output.status.success() && said.contains("1 passed"), "{bits} bits: {said}");
+    }
+}
+
+#[test]
+fn rows_are_split_over_buffers_and_staging_pieces() {
+    let Some(mut gpu) = open() else { return };
+    let whole = gpu.max_shard_bytes;
+    for (columns, kernel) in [(6, Kernel::Tile { lanes: 1 }), (300, Kernel::Row), (300, Kernel::Split)] {
+        let variant = Variant { kernel, ..Variant::choose(columns, gpu.abilities) };
+        let layout = Layout { variant, columns, weighted: false };
+        gpu.max_shard_bytes = 4 * 5 * layout.tile_floats();
+        let (shared, full) = (Arc::new(gpu), 5 * layout.tile_rows());
+        for (rows, shards) in [(full, 1), (full + 1, 2), (3 * full - 1, 3)] {
+            assert_eq!(check(&shared, variant, &problem::<f64>(rows, columns, false, false)).pass.shards.len(), shards);
+        }
+        gpu = Arc::into_inner(shared).unwrap();
+    }
+    // More than the ring holds, and more tiles than one workgroup may take.
+    gpu.max_shard_bytes = whole;
+    let (gpu, data) = (Arc::new(gpu), problem::<f32>(3_500_001, 4, false, false));
+    check(&gpu, Variant { groups: 1, ..Variant::choose(4, gpu.abilities) }, &data);
+}
+
+#[test]
+#[ignore = "takes 3 GB of memory"]
+fn a_matrix_of_600_megabytes() {
+    let Some(gpu) = open().map(Arc::new) else { return };
+    for columns in [7, 301, 10_001] {
+        let data = synthetic::regression::<f32>(150_000_000 / columns + 1, columns, 1, cpu().threads);
+        check(&gpu, Variant::choose(columns, gpu.abilities), &data);
+    }
+}
+
+#[test]
+fn a_lost_device_is_an_error_unless_the_cpu_may_finish() {
+    let data = synthetic::regression::<f32>(40_000, 9, 1, cpu().threads);
+    for solver in [Solver::Gd, Solver::Auto] {
+        for may_fall_back in [true, false] {
+            let Some(gpu) = open().map(Arc::new) else { return };
+            let resident = Resident::on_cpu(&data, cpu(), Precision::F32, "").unwrap();
+            let mut loaded = Loaded::from(resident.moved_to(Ok(Arc::clone(&gpu)), may_fall_back).unwrap());
+            let trainer = Trainer::new().solver(solver);
+            let outcome = trainer.fit_loaded(&mut loaded, |iteration| {
+                if iteration.index == usize::from(solver == Solver::Gd) {
+                    gpu.device.destroy();
+                }
+                ControlFlow::Continue(())
+            });
+            if !may_fall_back {
+                assert!(matches!(outcome, Err(Error::Gpu(_))), "{outcome:?}");
+                continue;
+            }
+            let (fit, expected) = (outcome.unwrap(), trainer.device(Device::Cpu).fit(&data).unwrap());
+            assert!(fit.report.converged && fit.report.gpu_passes > 0);
+            assert_eq!(fit.report.device.kind, DeviceKind::Cpu);
+            assert!(fit.report.device.reason.contains("the GPU failed"), "{}", fit.report.device.reason);
+            approx::assert_abs_diff_eq!(fit.model.coefficients(), expected.model.coefficients(), epsilon = 1e-5);
+        }
+    }
+}
+
+#[test]
+fn a_device_lost_before_the_upload_is_an_error_unless_the_cpu_may_take_over() {
+    let Some(gpu) = open().map(Arc::new) else { return };
+    gpu.device.destroy();
+    let data = problem::<f32>(100, 3, false, false);
+    let moved = |may_fall_back| {
+        Resident::on_cpu(&data, cpu(), Precision::F32, "")?.moved_to(Ok(Arc::clone(&gpu)), may_fall_back)
+    };
+    assert!(matches!(moved(false), Err(Error::Gpu(_))));
+    assert_eq!(moved(true).unwrap().placement.kind, DeviceKind::Cpu);
+}
+
+#[test]
+fn a_refused_allocation_is_an_error_and_the_device_goes_on_working() {
+    let Some(gpu) = open().map(Arc::new) else { return };
+    assert!(matches!(gpu.guard(|| Ok(gpu.storage(1 << 46))), Err(Error::Gpu(_))));
+    check(&gpu, Variant::choose(3, gpu.abilities), &problem::<f32>(100, 3, false, false));
+}
+
+fn validated(shader: &Shader) -> naga::Module {
+    let module = naga::front::wgsl::parse_str(&shader.source).unwrap();
+    naga::valid::Validator::new(naga::valid::ValidationFlags::all(), naga::valid::Capabilities::SUBGROUP)
+        .validate(&module)
+        .unwrap();
+    module
+}
+
+#[test]
+fn every_variant_is_valid_wgsl() {
+    let abilities = super::variant::Abilities { max_threads: 1024, subgroups: true };
+    for columns in [1, 33, 1000, 16_384, 100_000] {
+        for variant in Variant::all(columns, abilities) {
+            assert!(!validated(&Shader::gradient(Layout { variant, columns, weighted: true })).entry_points.is_empty());
+        }
+    }
+}
+
+#[test]
+fn the_host_lays_structs_out_as_the_shaders_do() {
+    let variant = Variant { kernel: Kernel::Row, threads: 64, subgroups: false, groups: 1 };
+    let modules = [Shader::stop(64), Shader::gradient(Layout { variant, columns: 1, weighted: false })]
+        .map(|shader| validated(&shader));
+    // Every field takes four bytes, so equal names in equal order are equal layouts.
+    let check = |name: &str, host: &dyn std::fmt::Debug, size: usize| {
+        let types = modules.iter().flat_map(|module| module.types.iter());
+        let found = types.map(|(_, found)| found).find(|found| found.name.as_deref() == Some(name)).unwrap();
+        let naga::TypeInner::Struct { members, span } = &found.inner else { panic!("{name} is no struct") };
+        let printed = format!("{host:#?}");
+        let fields: Vec<&str> = printed.lines().filter_map(|line| Some(line.trim().split_once(':')?.0)).collect();
+        assert_eq!(members.iter().map(|member| member.name.as_deref().unwrap()).collect::<Vec<_>>(), fields);
+        assert_eq!((*span as usize, 4 * fields.len()), (size, size));
+    };
+    check("Control", &Control::default(), size_of::<Control>());
+    check("Plan", &Plan::default(), size_of::<Plan>());
+    check("Variable", &Variable::default(), size_of::<Variable>());
+    check("Shard", &ShardHeader::default(), size_of::<ShardHeader>());
+}

@@ -96,7 +96,8 @@ impl Blocks {
 
     fn read_more(&mut self) -> Result<()> {
         // Doubling keeps the work on a very long line linear.
-        let wanted = BLOCK_BYTES.max(self.pending.text.len());
+        let length = self.pending.text.len();
+        let wanted = length.min(MAX_RECORD_BYTES.saturating_sub(length)).max(BLOCK_BYTES);
         self.pending.text.reserve_exact(wanted);
         let read = self.stream.by_ref().take(wanted as u64).read_to_end(&mut self.pending.text);
         self.finished = read.map_err(Error::reading(&self.label))? < wanted;

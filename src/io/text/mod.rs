@@ -17,8 +17,8 @@ use numbers::NotANumber;
 use records::count_lines;
 
 use super::Decimal;
-use super::source::Reading;
-use super::table::{Kind, Sink, Table, Want};
+use super::source::{Reading, too_many_columns};
+use super::table::{Kind, MAX_COLUMNS, Sink, Table, Want};
 use crate::threads::Threads;
 use crate::{Error, Result};
 
@@ -50,6 +50,18 @@ impl Text {
         let mut blocks = Blocks::new(Box::new(decoded), label)?;
         blocks.skip_lines(reading.options.skip_lines.unwrap_or(0))?;
 
+        let is_too_wide = |line: &[u8]| {
+            b",;\t|".iter().any(|&delimiter| memchr::memchr_iter(delimiter, line).count() >= MAX_COLUMNS)
+                || line.split(u8::is_ascii_whitespace).filter(|field| !field.is_empty()).count() > MAX_COLUMNS
+        };
+        if blocks
+            .start()
+            .split(|&byte| byte == blocks.newline)
+            .filter(|line| line.len() >= MAX_COLUMNS)
+            .any(is_too_wide)
+        {
+            return Err(too_many_columns(label));
+        }
         let empty = || Error::input(format!("{label} is empty"), "give a table with a row for each example");
         let layout = Layout::new(blocks.start(), reading).ok_or_else(empty)?;
         let first_line = blocks.line_at(layout.table_start);

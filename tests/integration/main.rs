@@ -1,0 +1,13 @@
+//! Tests of the library and the command, through what users see.
+
+mod adapter;
+mod auto;
+mod command;
+mod descent;
+mod errors;
+mod files;
+mod functions;
+mod hard_inputs;
+mod models;
+mod properties;
+mod support;
