@@ -1,8 +1,11 @@
-//! One gradient pass on the CPU, and on a hardware GPU if there is one: `cargo bench`.
+//! One gradient pass on the CPU and on any hardware GPU, and one small fit: `cargo bench`.
 
 use criterion::{BenchmarkId, Criterion, Throughput};
 use downslope::diagnostics::Bench;
-use downslope::{AdapterKind, adapters};
+use downslope::{AdapterKind, Dataset, Trainer, adapters};
+use ndarray::{Array2, Axis};
+use rand::rngs::Xoshiro256PlusPlus;
+use rand::{RngExt, SeedableRng};
 
 const BYTES: usize = 512 << 20;
 
@@ -21,6 +24,13 @@ fn main() -> downslope::Result<()> {
         }
     }
     group.finish();
+
+    let mut random = Xoshiro256PlusPlus::seed_from_u64(0);
+    let x = Array2::from_shape_simple_fn((1000, 20), || random.random::<f64>());
+    let y = x.sum_axis(Axis(1)).mapv(|sum| sum + random.random::<f64>());
+    let fit = || Trainer::new().fit(&Dataset::new(x.view(), y.view())?);
+    fit()?;
+    criterion.bench_function("fit/1000x20", |bencher| bencher.iter(fit));
     criterion.final_summary();
     Ok(())
 }

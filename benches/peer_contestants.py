@@ -31,7 +31,7 @@ class Problem:
 class Contestant:
     name: str
     run: Callable[[], np.ndarray]
-    """Returns the slopes, then the intercept."""
+    """A fit or a descent returns the slopes, then the intercept."""
 
 
 def missing_peers() -> list[str]:
@@ -172,3 +172,11 @@ def iterators(problem: Problem) -> Iterator[tuple[Contestant, Contestant, int]]:
     for name, descend, iterations in descents:
         long, short = (Contestant(name, partial(descend, SHORT_DESCENT + extra)) for extra in (iterations, 0))
         yield long, short, iterations
+
+
+def predictors(problem: Problem) -> list[Contestant]:
+    ours, theirs = downslope.LinearRegression().fit(problem.x, problem.y), linear_model.LinearRegression()
+    theirs.coef_, theirs.intercept_ = ours.coef_.astype(problem.x.dtype), ours.intercept_
+    theirs.n_features_in_ = ours.n_features_in_
+    models = {"downslope": ours, "scikit-learn": theirs}
+    return [Contestant(name, partial(model.predict, problem.x)) for name, model in models.items()]

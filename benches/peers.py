@@ -16,7 +16,7 @@ from pathlib import Path
 
 import numpy as np
 from peer_chart import draw
-from peer_contestants import Contestant, Problem, fitters, iterators, missing_peers
+from peer_contestants import Contestant, Problem, fitters, iterators, missing_peers, predictors
 
 import downslope
 
@@ -67,9 +67,11 @@ def race(contestants: list[Contestant], rounds: int, budget: float) -> list[floa
             if sum(seconds) < budget:
                 # BLAS and OpenMP threads spin after their work, and would slow whoever runs next.
                 time.sleep(0.15)
-                started = time.perf_counter()
-                contestant.run()
-                seconds.append(time.perf_counter() - started)
+                started, calls = time.perf_counter(), 0
+                while (elapsed := time.perf_counter() - started) < 0.02 or not calls:
+                    contestant.run()
+                    calls += 1
+                seconds.append(elapsed / calls)
     return [statistics.median(seconds) for seconds in times]
 
 
@@ -99,6 +101,14 @@ def time_iterations(name: str, problem: Problem, options: argparse.Namespace) ->
     return results
 
 
+def time_predictions(name: str, problem: Problem, options: argparse.Namespace) -> list[Result]:
+    ours, theirs = contestants = predictors(problem)
+    if not np.allclose(ours.run(), theirs.run(), atol=1e-3):
+        raise AssertionError("the predictions differ")
+    times = race(contestants, options.rounds, budget=2.0)
+    return [Result("predict", name, c.name, seconds) for c, seconds in zip(contestants, times, strict=True)]
+
+
 def show(results: list[Result]) -> None:
     ours = next(result.seconds for result in results if result.contestant.startswith("downslope"))
     print(f"\n{results[0].task}: {results[0].problem}")
@@ -106,7 +116,7 @@ def show(results: list[Result]) -> None:
         distance = "" if result.distance is None else f"  J + {result.distance:.0e}"
         verdict = "" if result.counts() else "  (too far to count)"
         line = (
-            f"  {result.contestant:42}{1e3 * result.seconds:10.2f} ms{result.seconds / ours:8.2f}x{distance}{verdict}"
+            f"  {result.contestant:42}{1e3 * result.seconds:11.3f} ms{result.seconds / ours:8.2f}x{distance}{verdict}"
         )
         print(line, flush=True)
 
@@ -116,7 +126,7 @@ def main() -> None:
     parser.add_argument("--size", type=float, default=512, help="MiB of X (default 512)")
     parser.add_argument("--columns", default="32,256,2048")
     parser.add_argument("--kinds", default="f32", help=f"any of {','.join(KINDS)}")
-    parser.add_argument("--tasks", default="iteration,fit")
+    parser.add_argument("--tasks", default="iteration,fit", help="any of iteration,fit,predict")
     parser.add_argument("--fastest", dest="all", action="store_false", help="skip the peers that are never the fastest")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seed", type=int, default=0)
@@ -134,7 +144,7 @@ def main() -> None:
         for columns in map(int, options.columns.split(",")):
             problem = make_problem(options.size, columns, kind, options.seed)
             for task in options.tasks.split(","):
-                measure = {"iteration": time_iterations, "fit": time_fits}[task]
+                measure = {"iteration": time_iterations, "fit": time_fits, "predict": time_predictions}[task]
                 measured = measure(f"{len(problem.y):,} x {columns:,}, {kind}", problem, options)
                 show(measured)
                 results += measured

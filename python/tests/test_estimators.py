@@ -6,6 +6,7 @@ import pickle
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.optimize import nnls
 from sklearn import linear_model
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
@@ -35,7 +36,6 @@ def test_feature_names(estimator):
         ("LinearRegression", {"positive": True}),
         ("Ridge", {"alpha": 30.0}),
         ("Ridge", {"alpha": 5, "solver": "svd", "tol": 0.1}),
-        ("Ridge", {"alpha": 30.0, "positive": True, "tol": 1e-14}),
     ],
 )
 @pytest.mark.parametrize("fit_intercept", [True, False])
@@ -49,11 +49,16 @@ def test_results_are_scikit_learns(data, name, options, fit_intercept, weighted,
         getattr(module, name)(fit_intercept=fit_intercept, **options).fit(x, y, weights)
         for module in (downslope, linear_model)
     )
-    # scikit-learn's positive Ridge is iterative, and stops near here.
-    tolerance = 1e-5 if name == "Ridge" and "positive" in options else 1e-10
-    assert_allclose(ours.coef_, theirs.coef_, atol=tolerance, strict=True)
-    assert_allclose(ours.intercept_, theirs.intercept_, atol=10 * tolerance, strict=True)
-    assert_allclose(ours.predict(x), theirs.predict(x), atol=10 * tolerance, strict=True)
+    assert_allclose(ours.coef_, theirs.coef_, atol=1e-10, strict=True)
+    assert_allclose(ours.intercept_, theirs.intercept_, atol=1e-9, strict=True)
+    assert_allclose(ours.predict(x), theirs.predict(x), atol=1e-9, strict=True)
+
+
+def test_positive_ridge_is_exact(data):
+    # scikit-learn's own is iterative and can stop far short, so SciPy solves it, with the penalty as rows.
+    x, y = data
+    expected, _ = nnls(np.vstack([x - x.mean(axis=0), 5 * np.eye(6)]), np.append(y - y.mean(), np.zeros(6)))
+    assert_allclose(Ridge(25, positive=True).fit(x, y).coef_, expected, atol=1e-12)
 
 
 def test_a_penalty_for_each_target(data):

@@ -10,7 +10,7 @@ use plotters::style::text_anchor::{HPos, Pos, VPos};
 use super::history::History;
 use super::output::printable;
 use crate::io::write_file;
-use crate::{Dataset, Model, rounded};
+use crate::{Dataset, Metrics, Model, rounded};
 
 type Area<'a> = DrawingArea<SVGBackend<'a>, Shift>;
 
@@ -32,6 +32,7 @@ pub struct Fitted<'a> {
     pub model: &'a Model,
     pub training: &'a Dataset<'a>,
     pub held_out: Option<&'a Dataset<'a>>,
+    pub metrics: Metrics,
 }
 
 /// Without a fit, as after divergence, only the curves are drawn.
@@ -40,7 +41,9 @@ pub fn save(path: &Path, history: &History, fitted: Option<Fitted<'_>>) -> anyho
     let page = SVGBackend::with_string(&mut svg, (480 * panels, 420)).into_drawing_area();
     page.fill(&WHITE)?;
     let areas = page.split_evenly((1, panels as usize));
-    curves(&areas[0], history)?;
+    // J of predicting the mean gives a fit of few iterations something to be seen against.
+    let baseline = fitted.map(|Fitted { metrics, .. }| metrics.rmse.powi(2) / (1.0 - metrics.r2) / 2.0);
+    curves(&areas[0], history, baseline.filter(|baseline| baseline.is_normal()))?;
     if let Some(fitted) = fitted {
         predictions(&areas[1], fitted)?;
         coefficients(&areas[2], fitted.model)?;
@@ -65,9 +68,9 @@ fn range(values: impl Iterator<Item = f64>) -> Range<f64> {
     low - margin..high + margin
 }
 
-fn curves(area: &Area<'_>, history: &History) -> anyhow::Result<()> {
+fn curves(area: &Area<'_>, history: &History, baseline: Option<f64>) -> anyhow::Result<()> {
     let usable = |objective: &f64| objective.is_finite() && *objective < 1e300;
-    let all = || history.0.iter().flat_map(|curve| curve.objectives.iter().copied().filter(usable));
+    let all = || history.0.iter().flat_map(|curve| curve.objectives.iter().copied()).chain(baseline).filter(usable);
     let logarithmic = all().all(|objective| objective > 0.0)
         && range(all().map(f64::log10)).end > range(all().map(f64::log10)).start + 1.5;
     let height = |objective: f64| if logarithmic { objective.log10() } else { objective };
@@ -96,18 +99,17 @@ fn curves(area: &Area<'_>, history: &History) -> anyhow::Result<()> {
                 .legend(move |(x, y)| PathElement::new([(x, y), (x + 16, y)], colour.stroke_width(2)));
         }
     }
-    if history.0.iter().any(|curve| curve.learning_rate.is_some()) {
-        chart
-            .configure_series_labels()
-            .position(SeriesLabelPosition::UpperRight)
-            .background_style(WHITE)
-            .label_font((FONT, 14))
-            .draw()?;
+    if let Some(level) = baseline.map(height) {
+        let grey = BLACK.mix(0.5);
+        let series = chart.draw_series(LineSeries::new([(0, level), (last.max(1), level)], grey))?;
+        series.label("predicting the mean").legend(move |(x, y)| PathElement::new([(x, y), (x + 16, y)], grey));
     }
+    let mut legend = chart.configure_series_labels();
+    legend.position(SeriesLabelPosition::MiddleRight).background_style(WHITE.mix(0.7)).label_font((FONT, 14)).draw()?;
     Ok(())
 }
 
-fn predictions(area: &Area<'_>, Fitted { model, training, held_out }: Fitted<'_>) -> anyhow::Result<()> {
+fn predictions(area: &Area<'_>, Fitted { model, training, held_out, .. }: Fitted<'_>) -> anyhow::Result<()> {
     let (data, predicted) = (held_out.unwrap_or(training), model.predict(training.x.view())?);
     let rows = (0..data.rows()).filter(|&row| data.weight(row) > 0.0).step_by(data.counted_rows().div_ceil(POINTS));
     let points: Vec<(f64, f64)> = rows.map(|row| (data.y.get(row), predicted[row])).collect();

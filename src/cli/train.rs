@@ -182,7 +182,12 @@ pub fn run(Arguments { data, columns, fit: flags, output, format }: &Arguments) 
     // The curve of a descent that diverged is what shows why.
     if matches!(outcome, Ok(_) | Err(Error::Diverged { .. })) {
         output.history.iter().try_for_each(|path| history.save(path, &all.schema()))?;
-        let fitted = outcome.as_ref().ok().map(|fit| plot::Fitted { model: &fit.model, training, held_out });
+        let fitted = outcome.as_ref().ok().map(|fit| plot::Fitted {
+            model: &fit.model,
+            training,
+            held_out,
+            metrics: fit.report.metrics,
+        });
         output.plot.iter().try_for_each(|path| plot::save(path, &history, fitted))?;
     }
     let fit = outcome?;

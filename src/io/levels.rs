@@ -2,6 +2,8 @@
 
 use std::collections::HashMap;
 
+use unicode_normalization::UnicodeNormalization;
+
 use super::names::tidy;
 use crate::data::Encoding;
 use crate::{Error, Result};
@@ -15,7 +17,10 @@ pub(super) const MISSING: &str = "(missing)";
 /// The level that `text` spells. Spaces around it, its Unicode form and the `.0` that a whole
 /// number gains in a column of floats make no difference.
 pub(super) fn canonical(text: &str) -> String {
-    let level = tidy(text);
+    // Full-width and half-width letters are the ordinary ones. Other compatibility forms, such as ², are not.
+    let narrowed =
+        text.chars().flat_map(|c| if ('\u{ff00}'..='\u{ffef}').contains(&c) { c.nfkc().collect() } else { vec![c] });
+    let level = if text.is_ascii() { text.trim().to_owned() } else { tidy(&narrowed.collect::<String>()) };
     match level.strip_suffix(".0") {
         Some(whole) if whole.parse::<i64>().is_ok() => whole.to_owned(),
         _ => level,
@@ -70,11 +75,12 @@ impl Levels {
         }
 
         let mut by_case = HashMap::new();
-        if let Some((first, second)) =
-            levels.iter().find_map(|level| Some((by_case.insert(level.to_lowercase(), level)?, level)))
+        if let Some((first, second)) = levels
+            .iter()
+            .find_map(|level| Some((by_case.insert(level.trim_end_matches('.').to_lowercase(), level)?, level)))
         {
             notices.push(format!(
-                "column {:?} has levels that differ only in case, such as {first:?} and {second:?}",
+                "column {:?} has levels that differ only in case or a full stop, such as {first:?} and {second:?}",
                 self.column
             ));
         }

@@ -12,8 +12,8 @@ pub fn first_or_skip<T>(adapters: Vec<T>) -> Option<T> {
         );
         // Unlike `eprintln!`, this is not captured by the test harness.
         let test = std::thread::current();
-        writeln!(std::io::stderr(), "skipped on the GPU, for lack of an adapter: {}", test.name().unwrap_or(""))
-            .unwrap();
+        let _ =
+            writeln!(std::io::stderr(), "skipped on the GPU, for lack of an adapter: {}", test.name().unwrap_or(""));
     }
     adapters.into_iter().next()
 }

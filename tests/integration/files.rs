@@ -132,7 +132,10 @@ fn column_types() {
         coefficients("day,y\n28/02/2024,0\n01/03/2024,4\n", "--target y --date-format %d/%m/%Y"),
         json!({"day": 2.0})
     );
-    assert_eq!(coefficients("g,y\nb,1\ncafe\u{301},3\ncaf\u{e9},3\n", "--target y"), json!({"g=caf\u{e9}": 2.0}));
+    assert_eq!(
+        coefficients("g,y\nb,1\ncafe\u{301},3\n\u{ff43}af\u{e9},3\n", "--target y"),
+        json!({"g=caf\u{e9}": 2.0})
+    );
     assert_eq!(coefficients("g,y\n10,3\n9,1\n9.0,1\n", "--target y --categorical g"), json!({"g=10": 2.0}));
     assert_eq!(coefficients("g,y\na,1\nb,3\n", "--target y --baseline g=b"), json!({"g=a": -2.0}));
     assert_eq!(
