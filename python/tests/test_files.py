@@ -123,3 +123,10 @@ def test_npy_types(command, tmp_path, dtype, order):
 def test_other_arrays_are_refused(command, tmp_path, array):
     np.save(tmp_path / "data.npy", array)
     assert "numpy.save" in command("train", "data.npy", "--target", "c1", status=1)
+
+
+def test_pandas_types_in_parquet(command, tmp_path):
+    waits = pd.to_timedelta([0, 1, 3, 0], unit="s").as_unit("ms")
+    pd.DataFrame({"wait": waits, "g": pd.Categorical([1, 1, 1, 7]), "y": [0, 2, 6, 5]}).to_parquet(tmp_path / "data")
+    fit = json.loads(command("train", "data", "--target", "y", "--json"))
+    assert fit["coefficients"] == pytest.approx({"wait": 2, "g=7": 5})

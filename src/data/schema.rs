@@ -21,12 +21,22 @@ pub struct Conventions {
     pub fill: bool,
     /// The `strftime` pattern of dates that are not ISO 8601.
     pub date_format: Option<String>,
+    /// Whether numbers had decimal commas, so that `1.234` elsewhere may well be thousands.
+    pub decimal_comma: bool,
+    /// The number of columns, if they had no names and are known by their positions alone.
+    pub unnamed_columns: Option<usize>,
 }
 
 impl Default for Conventions {
     fn default() -> Self {
         let usual = ["NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "null", "NULL", "?"];
-        Self { missing_values: usual.map(String::from).into(), fill: false, date_format: None }
+        Self {
+            missing_values: usual.map(String::from).into(),
+            fill: false,
+            date_format: None,
+            decimal_comma: false,
+            unnamed_columns: None,
+        }
     }
 }
 
@@ -74,12 +84,18 @@ impl Schema {
     }
 
     pub(crate) fn unnamed(columns: usize) -> Self {
-        Self::numeric("y", (0..columns).map(Self::default_name))
+        let conventions = Conventions { unnamed_columns: Some(columns), ..Conventions::default() };
+        Self { conventions, ..Self::numeric("y", (0..columns).map(Self::default_name)) }
     }
 
     /// The name of a column that the data does not name.
     pub(crate) fn default_name(index: usize) -> String {
         format!("c{}", index + 1)
+    }
+
+    /// Whether `name` is one that [`default_name`](Self::default_name) gives.
+    pub(crate) fn is_default_name(name: &str) -> bool {
+        name.strip_prefix('c').is_some_and(|digits| digits.parse::<usize>().is_ok())
     }
 
     /// The number of features.

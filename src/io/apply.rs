@@ -7,8 +7,9 @@ use super::collect::Gaps;
 use super::names::find;
 use super::scorer::{Scorer, Unseen};
 use super::source::{Reading, label};
-use super::table::{Kind, Want};
+use super::table::{INDEX_NOTICE, Kind, Table, Want};
 use super::training::read_targets;
+use crate::data::Schema;
 use crate::model::Model;
 use crate::threads::Threads;
 use crate::{Error, Result};
@@ -80,7 +81,8 @@ pub fn apply(
     let kind = |j: usize| scorer.kind(j).unwrap_or(if j < number_start { Kind::Verbatim } else { Kind::Number });
     let mut source = reading.open(first)?;
     let table = source.table();
-    let columns = find(table.names(), &names, &label(first))?;
+    let columns = find(&names_as_in_training(table, schema, request, &label(first))?, &names, &label(first))?;
+    let skips_index = table.has_index_column() && !columns.contains(&0);
     let wants: Vec<Want> = columns.into_iter().enumerate().map(|(j, column)| Want { column, kind: kind(j) }).collect();
 
     let (mut gaps, mut rows, description) = (Gaps::default(), 0, table.description());
@@ -112,5 +114,22 @@ pub fn apply(
     let mut notices = Vec::from_iter(unfilled.map(|gaps| format!("rows with missing values have no result: {gaps}")));
     notices.extend(gaps.describe(&names, is_filled).map(|gaps| format!("filled missing values: {gaps}")));
     notices.extend(scorer.notices(rows));
+    notices.extend(skips_index.then(|| INDEX_NOTICE.to_owned()));
     Ok(Applied { description, notices })
+}
+
+/// The names of the columns of `table`. Where only their positions name them, the table must be as
+/// wide as the training data, or lack just the target.
+fn names_as_in_training(table: &dyn Table, schema: &Schema, request: &Request, file: &str) -> Result<Vec<String>> {
+    let (names, found) = (table.names().to_vec(), table.names().len());
+    let Some(width) = schema.conventions.unnamed_columns.filter(|_| table.is_unnamed()) else { return Ok(names) };
+    let had_target = Schema::is_default_name(&schema.target);
+    if found == width || !had_target && found == width + request.numbers.len() {
+        Ok(names)
+    } else if had_target && found + 1 == width {
+        Ok((0..width).map(Schema::default_name).filter(|name| *name != schema.target).collect())
+    } else {
+        let problem = format!("{file} has {found} unnamed columns, but the training data had {width}");
+        Err(Error::input(problem, "give the same columns in the same order; only the target may be left out"))
+    }
 }

@@ -147,6 +147,13 @@ impl<'a> Collector<'a> {
 
     pub fn finish(mut self, file: &str, notices: &mut Vec<String>) -> Result<Collected> {
         self.check_rows(file)?;
+        if self.ends_in_totals() {
+            self.cells.truncate(self.cells.len() - self.roles.features.len());
+            self.targets.pop();
+            self.weights.pop();
+            self.rows_read -= 1;
+            notices.push("left out the last row, which holds the totals of the others".into());
+        }
         let (rows, features, fills) = (self.targets.len(), self.roles.features.len(), self.fills());
         let rows_dropped = self.rows_read - rows;
         if let Some(gaps) = self.gaps.describe(&self.names, |want| !fills || want >= features) {
@@ -177,6 +184,21 @@ impl<'a> Collector<'a> {
         }
         let weights = self.roles.weights.map(|_| self.weights);
         Ok(Collected { features: self.cells, columns, targets: self.targets, weights, rows_dropped })
+    }
+
+    /// Whether the last row is the sum of the others, in the target and in every feature that is a number.
+    fn ends_in_totals(&self) -> bool {
+        let is_total = |values: &[f64], step: usize| {
+            let mut column = values.iter().step_by(step).rev();
+            let (last, sum) =
+                (column.next().copied().unwrap_or(0.0), column.filter(|value| !value.is_nan()).sum::<f64>());
+            (last - sum).abs() < 1e-9 * last.abs()
+        };
+        let (features, (last, others)) = (&self.roles.features, self.targets.split_last().unwrap_or((&0.0, &[])));
+        // Small whole numbers add up by chance, but then the last does not stand out.
+        let stands_out = others.len() > 3 && others.iter().all(|other| 2.0 * other.abs() < last.abs());
+        let mut numbers = (0..features.len()).filter(|&j| features[j].kind == Kind::Number);
+        stands_out && is_total(&self.targets, 1) && numbers.all(|j| is_total(&self.cells[j..], features.len()))
     }
 
     fn check_rows(&self, file: &str) -> Result<()> {

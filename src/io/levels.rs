@@ -21,8 +21,8 @@ pub(super) fn canonical(text: &str) -> String {
     let narrowed =
         text.chars().flat_map(|c| if ('\u{ff00}'..='\u{ffef}').contains(&c) { c.nfkc().collect() } else { vec![c] });
     let level = if text.is_ascii() { text.trim().to_owned() } else { tidy(&narrowed.collect::<String>()) };
-    match level.strip_suffix(".0") {
-        Some(whole) if whole.parse::<i64>().is_ok() => whole.to_owned(),
+    match level.split_once(['.', ',']) {
+        Some((whole, "0" | "00")) if whole.parse::<i64>().is_ok() => whole.to_owned(),
         _ => level,
     }
 }

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use unicode_normalization::UnicodeNormalization;
 
+use crate::data::Schema;
 use crate::{Error, Result};
 
 /// `text` without surrounding spaces, in the composed Unicode form.
@@ -50,14 +51,15 @@ fn unknown(names: &[String], name: &str, file: &str) -> Error {
         .max_by(|a, b| a.0.total_cmp(&b.0));
     let shown: Vec<String> = names.iter().take(12).map(|name| format!("{name:.40}")).collect();
     let list = format!("{}{}", shown.join(", "), if names.len() > shown.len() { ", ..." } else { "" });
-    let is_default = |name: &str| name.strip_prefix('c').is_some_and(|digits| digits.parse::<usize>().is_ok());
     let help = match closest {
-        _ if names.iter().all(|name| is_default(name)) => {
+        _ if names.iter().all(|name| Schema::is_default_name(name)) => {
             format!(
                 "no header was found, so the columns are {list}; if the first row of a text file names them, pass --header"
             )
         }
-        _ if is_default(&key) => format!("the columns are {list}; if that row is data, pass --no-header"),
+        _ if Schema::is_default_name(&key) => {
+            format!("the columns are {list}; if that row is data, pass --no-header; if it only numbers them, --header")
+        }
         Some((likeness, other)) if likeness > 0.8 => format!("did you mean {other:?}?"),
         _ => format!("the columns are {list}; if those are not the names, see --delimiter and --skip-lines"),
     };

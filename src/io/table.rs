@@ -1,6 +1,9 @@
 //! What every file format offers: named columns, read in batches of rows.
 
 use crate::Result;
+use crate::data::Schema;
+
+pub(super) const INDEX_NOTICE: &str = "left out the unnamed index column";
 
 /// The most columns that a file may have.
 pub(super) const MAX_COLUMNS: usize = 1_000_000;
@@ -48,6 +51,15 @@ pub(super) trait Table {
     /// Whether the first column only numbers the rows, as pandas and R write it.
     fn has_index_column(&self) -> bool {
         false
+    }
+
+    fn has_decimal_commas(&self) -> bool {
+        false
+    }
+
+    /// Whether the columns are known by their positions alone.
+    fn is_unnamed(&self) -> bool {
+        self.names().iter().enumerate().all(|(j, name)| *name == Schema::default_name(j))
     }
 
     /// What a column holds, or why that cannot be a feature.

@@ -8,7 +8,7 @@ use super::collect::Collector;
 use super::npy::Array;
 use super::roles::Roles;
 use super::source::{Reading, Source, label};
-use super::table::{Kind, Table};
+use super::table::{INDEX_NOTICE, Kind, Table};
 use super::{Missing, ReadOptions, Selection};
 use crate::data::{Conventions, Dataset, Matrix, Order, Real, Schema};
 use crate::threads::Threads;
@@ -54,10 +54,12 @@ impl TrainingData {
         let (mut source, file) = (reading.open(first)?, label(first));
         let table = source.table();
         let (roles, description) = (Roles::new(table, selection, &file)?, table.description());
+        let (decimal_comma, unnamed_columns) =
+            (table.has_decimal_commas(), table.is_unnamed().then(|| table.names().len()));
         let wants = roles.wants();
         let names: Vec<String> = wants.iter().map(|want| table.names()[want.column].clone()).collect();
         let target = if roles.target.is_some() { names[roles.features.len()].clone() } else { "y".into() };
-        let mut notices = Vec::from_iter(roles.skipped_index.then(|| "left out the unnamed index column".to_owned()));
+        let mut notices = Vec::from_iter(roles.skipped_index.then(|| INDEX_NOTICE.to_owned()));
 
         let is_plain = others.is_empty() && selection.missing.is_none() && options.missing_values.is_none();
         let (features, columns, targets, weights, rows_dropped) = match source {
@@ -75,7 +77,8 @@ impl TrainingData {
                 (features, rows.columns, rows.targets, rows.weights, rows.rows_dropped)
             }
         };
-        let schema = Schema { target, columns, conventions };
+        let schema =
+            Schema { target, columns, conventions: Conventions { decimal_comma, unnamed_columns, ..conventions } };
         Ok(Self { features, targets, weights, schema, description, rows_dropped, notices })
     }
 

@@ -150,6 +150,13 @@ fn column_types() {
     assert_eq!(coefficients("g,y\nNA,3\nEU,1\n", "--target y --missing-values ?"), json!({"g=NA": 2.0}));
     assert_eq!(coefficients("x,w,y\n1,2,2\n2,1,4\n3,0,99\n", "--target y --weights w"), json!({"x": 2.0}));
 
+    assert_eq!(coefficients("d,y\n20240131,0\n20240201,2\n", "--target y --date-format %Y%m%d"), json!({"d": 2.0}));
+    assert_eq!(coefficients("m,y\n2024-01,0\n2024-02,62\n", "--target y"), json!({"m": 2.0}));
+    assert_eq!(coefficients("t,y\n06:00,0\n18:00,1\n", "--target y --date-format %H:%M"), json!({"t": 2.0}));
+    assert_eq!(coefficients("g,y\n3G,1\n4G,3\n", "--target y"), json!({"g=4G": 2.0}));
+    assert_eq!(coefficients("x,y\n1,12\n2,14\n3,16\n4,18\n10,60\n", "--target y"), json!({"x": 2.0}));
+    assert_eq!(coefficients("0,1\n1.0,3.0\n2.0,5.0\n", "--target c2 --header"), json!({"c1": 2.0}));
+
     folder.write("data.csv", "g,y\nred,1\nRed,2\n");
     assert!(folder.run("train data.csv --target y").1.contains("differ only in case"));
     folder.write("data.csv", b"g,y\ncaf\xe9,3\nb,1\n");
@@ -160,7 +167,10 @@ fn column_types() {
 #[test]
 fn what_cannot_be_read_safely_is_an_error_that_names_the_cause() {
     let names: String = (0..40).map(|i| format!("name{i},{i}\n")).collect();
-    let cases: [(&str, &[&str]); 19] = [
+    let cases: [(&str, &[&str]); 22] = [
+        ("x,y\n1,200,3\n2,500,4\n", &["line 2 has 3 fields, not 2"]),
+        ("g,x,y\na,1\nb,2\n", &["line 2 has 2 fields, not 3"]),
+        ("x,y\nCHF 5.50,1\nCHF 6.20,2\n", &["line 2", "not a plain number"]),
         ("", &["is empty"]),
         ("x,y\n", &["no rows"]),
         ("x,yy\n1,2\n", &["no column \"y\"", "did you mean \"yy\""]),
@@ -186,6 +196,8 @@ fn what_cannot_be_read_safely_is_an_error_that_names_the_cause() {
         folder.write("data.csv", text);
         folder.fails("train data.csv --target y", 1, words);
     }
+    folder.write("data.csv", "x,y\n01/02/24,1\n03/02/24,2\n");
+    folder.fails("train data.csv --target y --date-format %d/%m/%Y", 1, &["line 2", "%y"]);
     folder.write("cut.gz", &gzip(PENGUINS)[..2000]);
     folder.fails("train cut.gz --target body_mass_g", 1, &["cannot read cut.gz"]);
     folder.write("book.xlsx", b"PK\x03\x04 and so on");
@@ -228,7 +240,8 @@ fn arrays_of_any_type_and_order() {
     ] {
         assert_eq!(fit(&folder, data), clean, "{data}");
     }
-    assert_eq!(folder.run("predict model.json x.npy").0, folder.run("predict model.json twin.csv").0);
+    assert_eq!(folder.run("predict model.json x.npy").0.lines().count(), 61);
+    folder.fails("predict model.json f64.npy", 1, &["3 unnamed columns, but the training data had 2"]);
     assert_eq!(folder.json("eval model.json x.npy --target-file y.npy")["rows"], 60);
 
     table[(7, 1)] = f64::NAN;

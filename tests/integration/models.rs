@@ -119,3 +119,44 @@ fn a_failed_prediction_leaves_the_old_output() {
     folder.fails("predict model.json bad.csv -o out.csv", 1, &["line 345", "50.2x"]);
     assert_eq!(folder.read("out.csv"), "precious");
 }
+
+#[test]
+fn rows_with_nothing_in_them_keep_their_lines() {
+    let folder = Folder::new();
+    folder.write("old.csv", "x,y\n1,2\n2,4\n");
+    folder.run("train old.csv --target y -o model.json");
+    for text in ["x\n\n1\n\n3\n", "x\r\n\r\n1\r\n\r\n3", "x,z\n,\n1,0\n,\n3,0\n"] {
+        folder.write("new.csv", text);
+        assert_eq!(
+            predictions(&folder.run("predict model.json new.csv").0),
+            [None, Some(2.0), None, Some(6.0)],
+            "{text:?}"
+        );
+    }
+}
+
+#[test]
+fn unnamed_columns_must_be_those_of_training() {
+    let folder = Folder::new();
+    folder.write("old.csv", "2,1,0,9\n3,0,1,1\n5,1,1,4\n0,0,0,4\n");
+    folder.run("train old.csv --target c1 --features c2,c3 -o model.json");
+    for text in ["7,10,1,9\n", "10,1,9\n"] {
+        folder.write("new.csv", text);
+        assert_abs_diff_eq!(
+            predictions(&folder.run("predict model.json new.csv").0)[0].unwrap(),
+            23.0,
+            epsilon = 1e-12
+        );
+    }
+    folder.write("new.csv", "101,7,10,1,9\n");
+    folder.fails("predict model.json new.csv", 1, &["5 unnamed columns", "had 4"]);
+}
+
+#[test]
+fn a_model_of_decimal_commas_doubts_a_point() {
+    let folder = Folder::new();
+    folder.write("old.csv", "x;y\n1.200;2,5\n950;4,1\n");
+    folder.write("new.csv", "x\n3.400\n");
+    folder.run("train old.csv --target y -o model.json");
+    folder.fails("predict model.json new.csv", 1, &["line 2", "--decimal"]);
+}

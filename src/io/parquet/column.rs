@@ -54,6 +54,7 @@ impl Meaning {
 #[derive(Clone, Copy)]
 enum Stored<'a> {
     Integer(i128),
+    Single(f32),
     Float(f64),
     Bytes(&'a [u8]),
 }
@@ -101,7 +102,7 @@ impl ColumnDecoder {
                 run!(reader, |&v| Stored::Integer(if unsigned { v.cast_unsigned().into() } else { v.into() }))
             }
             ColumnReader::Int96ColumnReader(reader) => run!(reader, |v| Stored::Integer(v.to_micros().into())),
-            ColumnReader::FloatColumnReader(reader) => run!(reader, |&v| Stored::Float(v.into())),
+            ColumnReader::FloatColumnReader(reader) => run!(reader, |&v| Stored::Single(v)),
             ColumnReader::DoubleColumnReader(reader) => run!(reader, |&v| Stored::Float(v)),
             ColumnReader::ByteArrayColumnReader(reader) => run!(reader, |v| Stored::Bytes(v.data())),
             ColumnReader::FixedLenByteArrayColumnReader(reader) => run!(reader, |v| Stored::Bytes(v.data())),
@@ -188,6 +189,7 @@ impl Converter {
             (Kind::Level | Kind::Verbatim, Stored::Integer(integer), Meaning::Number(1.0) | Meaning::Unsigned) => {
                 Ok(dictionary.code_number(integer))
             }
+            (Kind::Level | Kind::Verbatim, Stored::Single(value), _) => Ok(dictionary.code_number(value)),
             (Kind::Level | Kind::Verbatim, ..) => Ok(dictionary.code_number(number)),
             _ if number.is_infinite() => Err("the value is infinite".into()),
             (kind, _, meaning) if kind == meaning.kind() => Ok(number),
@@ -201,6 +203,7 @@ impl Converter {
 fn number(value: Stored<'_>, meaning: Meaning) -> f64 {
     let divisor = if let Meaning::Number(divisor) | Meaning::Date(divisor) = meaning { divisor } else { 1.0 };
     match value {
+        Stored::Single(value) => value.into(),
         Stored::Float(value) => value,
         Stored::Integer(value) => i64::try_from(value).map_or_else(|_| value as f64, |value| value as f64) / divisor,
         Stored::Bytes(&[low, high]) if meaning == Meaning::Half => half::f16::from_le_bytes([low, high]).into(),

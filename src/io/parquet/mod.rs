@@ -2,6 +2,7 @@
 
 mod column;
 
+use std::collections::HashMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use bytes::Bytes;
@@ -24,8 +25,24 @@ pub(super) struct Parquet {
     names: Vec<String>,
     /// For each of those, its place among the file's columns.
     leaves: Vec<usize>,
+    /// What pandas noted of each column's type, which Parquet's own types do not all show.
+    pandas_types: HashMap<String, PandasColumn>,
     conventions: Conventions,
     threads: Threads,
+}
+
+#[derive(serde::Deserialize)]
+struct PandasColumn {
+    field_name: String,
+    pandas_type: String,
+    numpy_type: String,
+}
+
+fn pandas_types(reader: &SerializedFileReader<Bytes>) -> Option<HashMap<String, PandasColumn>> {
+    let note = reader.metadata().file_metadata().key_value_metadata()?.iter().find(|entry| entry.key == "pandas")?;
+    let mut note: serde_json::Value = serde_json::from_str(note.value.as_ref()?).ok()?;
+    let columns: Vec<PandasColumn> = serde_json::from_value(note.get_mut("columns")?.take()).ok()?;
+    Some(columns.into_iter().map(|column| (tidy(&column.field_name), column)).collect())
 }
 
 /// Runs a call into the Parquet library, which panics on some damaged files.
@@ -51,6 +68,7 @@ impl Parquet {
         columns.sort_by_key(|(_, name)| name != "__index_level_0__");
         let (leaves, names) = columns.into_iter().unzip();
         Ok(Self {
+            pandas_types: pandas_types(&reader).unwrap_or_default(),
             reader,
             label: label.into(),
             names,
@@ -62,7 +80,13 @@ impl Parquet {
 
     fn meaning(&self, column: usize) -> Result<Meaning> {
         let descriptor = self.reader.metadata().file_metadata().schema_descr().column(self.leaves[column]);
-        Meaning::of(&descriptor).ok_or_else(|| {
+        let per_second = match self.pandas_types.get(&self.names[column]).map(|noted| noted.numpy_type.as_str()) {
+            Some("timedelta64[ms]") => Some(1e3),
+            Some("timedelta64[us]") => Some(1e6),
+            Some("timedelta64[ns]") => Some(1e9),
+            _ => None,
+        };
+        per_second.map(Meaning::Number).or(Meaning::of(&descriptor)).ok_or_else(|| {
             let name = &self.names[column];
             let problem = format!("{}, column {name:?}: its values are not single numbers, dates or texts", self.label);
             Error::input(problem, format!("pass --ignore {name}"))
@@ -125,7 +149,9 @@ impl Table for Parquet {
     }
 
     fn kind(&self, column: usize) -> Result<Kind> {
-        Ok(self.meaning(column)?.kind())
+        let is_categorical =
+            self.pandas_types.get(&self.names[column]).is_some_and(|noted| noted.pandas_type == "categorical");
+        self.meaning(column).map(|meaning| if is_categorical { Kind::Level } else { meaning.kind() })
     }
 
     fn read(&mut self, wants: &[Want], sink: Sink<'_>) -> Result<()> {

@@ -80,7 +80,9 @@ impl Blocks {
             if !self.finished {
                 self.read_more()?;
             }
-            let (length, found) = (self.pending.text.len(), boundary(&self.pending.text, delimiter));
+            // A carriage return at the very end may be half of a line end.
+            let text = &self.pending.text;
+            let (length, found) = (text.len(), boundary(text.strip_suffix(b"\r").unwrap_or(text), delimiter));
             let unclosed = found.open_quote.filter(|&quote| self.finished || length - quote > MAX_RECORD_BYTES);
             if let Some(quote) = found.stray_quote.or(unclosed) {
                 let problem =

@@ -46,6 +46,15 @@ impl Cells {
         cell.is_empty() || self.markers.iter().any(|marker| marker.as_bytes() == cell)
     }
 
+    /// Whether `cell` is meant as a number, even if it is infinite or ambiguous.
+    pub fn is_number(&self, cell: &[u8]) -> bool {
+        !matches!(self.numbers.parse(cell), Err(NotANumber::Text))
+    }
+
+    pub fn is_word(&self, cell: &[u8]) -> bool {
+        !self.is_number(cell) && !self.is_missing(cell)
+    }
+
     /// Reads the wanted columns of `text`, whose records have `width` fields.
     pub fn read(&self, text: &[u8], width: usize, wants: &[Want]) -> Result<Batch, Fault> {
         let mut batch = Batch { cells: Vec::with_capacity(text.len() / 6), ..Batch::default() };

@@ -7,13 +7,29 @@ use jiff::{Timestamp, fmt::strtime};
 /// The value of an ISO 8601 date, or of one in `format`. Times without an offset count as UTC.
 pub(in crate::io) fn parse(cell: &[u8], format: Option<&str>) -> Option<f64> {
     let text = str::from_utf8(cell).ok()?;
-    let in_format = format.and_then(|format| {
-        let fields = strtime::parse(format, text).ok()?;
-        fields.offset().unwrap_or(Offset::UTC).to_timestamp(fields.to_datetime().ok()?).ok()
-    });
-    let iso =
-        || text.parse::<Timestamp>().ok().or_else(|| Offset::UTC.to_timestamp(text.parse::<DateTime>().ok()?).ok());
-    Some(in_format.or_else(iso)?.as_duration().as_secs_f64() / 86_400.0)
+    let iso = |text: &str| {
+        text.parse::<Timestamp>().ok().or_else(|| Offset::UTC.to_timestamp(text.parse::<DateTime>().ok()?).ok())
+    };
+    let month = || (text.len() == 7).then(|| iso(&format!("{text}-01"))).flatten();
+    format.and_then(|format| in_format(cell, format)).or_else(|| iso(text).or_else(month).map(days))
+}
+
+/// The value of a date in `format`. A month counts as its first day, and a time alone is on day 0.
+pub(super) fn in_format(cell: &[u8], format: &str) -> Option<f64> {
+    let mut fields = strtime::parse(format, cell).ok()?;
+    if fields.month().is_some() && fields.day().is_none() {
+        fields.set_day(Some(1)).ok()?;
+    }
+    let time = match (fields.year(), fields.month(), fields.hour()) {
+        (None, None, Some(_)) => jiff::civil::date(1970, 1, 1).to_datetime(fields.to_time().ok()?),
+        // `%Y` would take 24 for the year 24.
+        _ => fields.to_datetime().ok().filter(|time| time.year() >= 1000)?,
+    };
+    fields.offset().unwrap_or(Offset::UTC).to_timestamp(time).ok().map(days)
+}
+
+fn days(time: Timestamp) -> f64 {
+    time.as_duration().as_secs_f64() / 86_400.0
 }
 
 /// Whether `cell` is a date or a time in some form, such as `01/02/2024`, `5 Jan 24` or `10:30`.

@@ -1,4 +1,4 @@
-//! The rules of table layout: the delimiter, the title, the header, and what each column holds.
+//! The rules of table layout: the delimiter, the title and the header.
 //!
 //! They are settled on the start of the file. Later rows that break them are errors, never guesses.
 
@@ -6,13 +6,11 @@ use std::collections::{BTreeMap, HashSet};
 use std::ops::ControlFlow;
 
 use super::cells::Cells;
-use super::dates;
-use super::numbers::{NotANumber, Numbers};
-use super::records::{SPACES, each_record, trimmed};
+use super::numbers::Numbers;
+use super::records::{SPACES, each_record, first_record_length, trimmed};
 use crate::data::Schema;
 use crate::io::names::{folded, tidy};
 use crate::io::source::Reading;
-use crate::io::table::Kind;
 
 /// A record of the sample.
 pub(super) struct Row {
@@ -30,7 +28,7 @@ impl Row {
         self.cells.iter().filter(|cell| !cell.is_empty()).count()
     }
 
-    fn cell(&self, column: usize) -> &[u8] {
+    pub fn cell(&self, column: usize) -> &[u8] {
         self.cells.get(column).map_or(&[], Vec::as_slice)
     }
 }
@@ -45,12 +43,6 @@ pub(super) struct Layout {
     /// Where the rows of data start.
     pub data_start: usize,
     pub sample: Vec<Row>,
-}
-
-/// Why a column cannot be a feature as it is written.
-pub(super) enum Unusable {
-    Date,
-    Decorated,
 }
 
 /// The rows of `text` that are not blank, up to `limit`.
@@ -105,125 +97,141 @@ fn name(cell: &[u8]) -> String {
     tidy(&String::from_utf8_lossy(cell.strip_prefix(b"# ").unwrap_or(cell)))
 }
 
+/// The body of the table, which the rows at the top are held against.
+struct Body<'a> {
+    rows: Vec<&'a Row>,
+    /// The usual number of fields, and how many of them are ever used, and filled.
+    fields: usize,
+    used: usize,
+    filled: usize,
+    /// The columns that mostly hold numbers.
+    numeric: Vec<usize>,
+    /// Whether the first cells could be R's row names.
+    has_row_names: bool,
+    cells: &'a Cells,
+    expected: &'a HashSet<String>,
+}
+
+impl<'a> Body<'a> {
+    fn new(all: &'a [Row], cells: &'a Cells, expected: &'a HashSet<String>) -> Self {
+        let (fields, _) = usual_width(all);
+        let rows: Vec<&Row> = all[all.len() / 2..].iter().filter(|row| row.cells.len() == fields).collect();
+        let used = rows.iter().map(|row| row.used()).max().unwrap_or(fields);
+        let filled = rows.iter().map(|row| row.filled()).max().unwrap_or(fields);
+        let votes = |j: usize| {
+            rows.iter()
+                .take(20)
+                .map(move |row| i32::from(cells.is_number(row.cell(j))) - i32::from(cells.is_word(row.cell(j))))
+        };
+        let numeric = (0..used).filter(|&j| votes(j).sum::<i32>() > 0).collect();
+        // Row names are distinct and never fractions; and R seldom writes them this way with commas.
+        let labels: HashSet<&[u8]> = all.iter().map(|row| row.cell(0)).filter(|cell| !cell.contains(&b'.')).collect();
+        let has_row_names = used > 2 && labels.len() + 1 >= all.len() && (cells.delimiter != b',' || all.len() > 5);
+        Self { rows, fields, used, filled, numeric, has_row_names, cells, expected }
+    }
+
+    fn has_words_over_numbers(&self, row: &Row) -> bool {
+        self.numeric.iter().any(|&j| self.cells.is_word(row.cell(j)))
+    }
+
+    fn names_something(&self, row: &Row) -> bool {
+        row.cells.iter().any(|cell| is_expected(cell, self.expected))
+    }
+
+    /// R leaves the name of its row names out altogether.
+    fn is_short_header(&self, row: &Row) -> bool {
+        self.has_row_names
+            && row.cells.len() + 1 == self.used
+            && row.filled() + 1 == self.used
+            && self.names_something(row)
+    }
+
+    /// pandas numbers columns that have no names. `0,1` is as likely to be data, unless all below are floats.
+    fn numbers_the_columns(&self, row: &Row) -> bool {
+        let labels = row.cells.strip_prefix(&[vec![]]).unwrap_or(&row.cells);
+        let floats_follow = || self.rows.iter().flat_map(|row| &row.cells).all(|cell| cell.contains(&b'.'));
+        labels.iter().enumerate().all(|(j, cell)| *cell == j.to_string().as_bytes())
+            && (row.cells.len() > 2 || row.cells.len() == 2 && floats_follow())
+    }
+
+    fn is_title(&self, row: &Row) -> bool {
+        let fits = row.used() <= self.fields && row.cells.len() >= self.used;
+        let is_sparse = 2 * row.filled() <= self.filled && self.cells.is_word(row.cell(0));
+        let has_number = self.numeric.iter().any(|&j| self.cells.is_number(row.cell(j)));
+        let recurs = self.rows.iter().any(|other| other.cell(0) == row.cell(0));
+        let is_data = !self.has_words_over_numbers(row) && (has_number || recurs);
+        !(self.is_short_header(row) || fits && (is_data || !is_sparse))
+    }
+
+    /// Which of `rows` starts the table.
+    fn first_row(&self, rows: &[Row], may_have_header: bool) -> Option<usize> {
+        let first = rows.iter().position(|row| !self.is_title(row))?;
+        if !may_have_header || self.names_something(&rows[first]) {
+            return Some(first);
+        }
+        // A title as wide as the table is told from the header by the names that the job needs.
+        let is_header =
+            |row: &Row| self.names_something(row) && self.has_words_over_numbers(row) && !self.is_title(row);
+        let later = rows[first..].iter().take(20).position(is_header).map(|offset| first + offset);
+        // Failing that, a row with those names is the header all the same, and the others are at fault.
+        let misfit = rows[..first].iter().rposition(|row| row.filled() > 1 && self.names_something(row));
+        later.or(misfit).or(Some(first))
+    }
+
+    fn is_header(&self, row: &Row) -> bool {
+        let all_text = self.numeric.is_empty() && !self.expected.contains("c1");
+        self.names_something(row) || self.has_words_over_numbers(row) || self.numbers_the_columns(row) || all_text
+    }
+
+    /// The names in `header`, and whether the first column is an index.
+    fn names(&self, header: &Row, was_declared: bool) -> (Vec<String>, bool) {
+        let unnamed = self.is_short_header(header).then(String::new);
+        let width = header.used().max(self.used.min(header.cells.len()));
+        let mut names: Vec<String> =
+            unnamed.into_iter().chain(header.cells[..width].iter().map(|cell| name(cell))).collect();
+        let has_index = names.len() > 1 && matches!(names[0].as_str(), "" | "Unnamed: 0");
+        let wants_positions = self.expected.iter().any(|name| Schema::is_default_name(name));
+        let by_position = was_declared && wants_positions && self.numbers_the_columns(header);
+        for (j, name) in names.iter_mut().enumerate() {
+            match j.checked_sub(usize::from(has_index)) {
+                None if name.is_empty() => *name = "(index)".into(),
+                Some(position) if by_position || name.is_empty() => *name = Schema::default_name(position),
+                _ => {}
+            }
+        }
+        (names, has_index)
+    }
+}
+
 impl Layout {
     /// The layout of a file that starts with the whole records in `text`, unless it has no rows.
     pub fn new(text: &[u8], reading: &Reading<'_>) -> Option<Self> {
         let (options, expected) = (reading.options, reading.expected.iter().map(|name| folded(name)).collect());
         let delimiter = options.delimiter.unwrap_or_else(|| delimiter(text, &expected));
         let mut rows = rows(text, delimiter, 10_000);
-        let later = rows.iter().skip(rows.len().min(2) / 2).flat_map(|row| row.cells.iter().map(Vec::as_slice));
-        let numbers = options.decimal.map_or_else(|| Numbers::of_file(later, delimiter), Numbers::new);
-        let cells = Cells::new(delimiter, numbers, reading.conventions);
-
+        // With spaces between fields, the `#` before NumPy's header is a field of its own.
         let (fields, _) = usual_width(&rows);
-        let body: Vec<&Row> = rows[rows.len() / 2..].iter().filter(|row| row.cells.len() == fields).collect();
-        let used = body.iter().map(|row| row.used()).max().unwrap_or(fields);
-        let filled = body.iter().map(|row| row.filled()).max().unwrap_or(fields);
-        let is_number = |cell: &[u8]| !matches!(cells.numbers.parse(cell), Err(NotANumber::Text));
-        let is_word = |cell: &[u8]| !is_number(cell) && !cells.is_missing(cell);
-        let numeric: Vec<usize> = (0..used)
-            .filter(|&j| {
-                body.iter()
-                    .take(20)
-                    .map(|row| i32::from(is_number(row.cell(j))) - i32::from(is_word(row.cell(j))))
-                    .sum::<i32>()
-                    > 0
-            })
-            .collect();
-        let has_words_over_numbers = |row: &Row| numeric.iter().any(|&j| is_word(row.cell(j)));
-        let names_something = |row: &Row| row.cells.iter().any(|cell| is_expected(cell, &expected));
-        if delimiter == SPACES {
-            let marked = rows.iter_mut().take(50).filter(|row| row.cells.len() == fields + 1 && row.cell(0) == b"#");
-            marked.for_each(|row| drop(row.cells.remove(0)));
-        }
+        let is_marked = |row: &&mut Row| delimiter == SPACES && row.cells.len() == fields + 1 && row.cell(0) == b"#";
+        rows.iter_mut().take(50).filter(is_marked).for_each(|row| drop(row.cells.remove(0)));
 
-        // R leaves the name of its row numbers out altogether.
-        let is_short_header =
-            |row: &Row| used > 2 && row.cells.len() + 1 == used && row.filled() + 1 == used && names_something(row);
-        let fits = |row: &Row| row.used() <= fields && row.cells.len() >= used;
-        let is_sparse = |row: &Row| 2 * row.filled() <= filled && row.cells.first().is_some_and(|cell| is_word(cell));
-        let is_title = |row: &Row| {
-            let holds_data = !has_words_over_numbers(row) && numeric.iter().any(|&j| is_number(row.cell(j)));
-            !(is_short_header(row) || fits(row) && (holds_data || !is_sparse(row)))
-        };
-        let mut first = if options.skip_lines.is_some() { 0 } else { rows.iter().position(|row| !is_title(row))? };
-        // A title as wide as the table is told from the header by the names that the job needs.
-        if options.skip_lines.is_none() && options.header != Some(false) && !names_something(&rows[first]) {
-            let header = |row: &Row| !is_title(row) && names_something(row) && has_words_over_numbers(row);
-            first += rows[first..].iter().take(20).position(header).unwrap_or(0);
-        }
+        let below_the_first =
+            rows.iter().skip(usize::from(rows.len() > 1)).flat_map(|row| row.cells.iter().map(Vec::as_slice));
+        let found = || Numbers::of_file(below_the_first, delimiter, reading.conventions.decimal_comma);
+        let cells = Cells::new(delimiter, options.decimal.map_or_else(found, Numbers::new), reading.conventions);
 
+        let body = Body::new(&rows, &cells, &expected);
+        let first =
+            if options.skip_lines.is_some() { 0 } else { body.first_row(&rows, options.header != Some(false))? };
         let top = rows.get(first)?;
-        let labels = top.cells.strip_prefix(&[vec![]]).unwrap_or(&top.cells);
-        let counts_from_zero =
-            top.cells.len() > 2 && labels.iter().enumerate().all(|(j, cell)| *cell == j.to_string().as_bytes());
-        let has_header = options.header.unwrap_or_else(|| {
-            names_something(top)
-                || has_words_over_numbers(top)
-                || counts_from_zero
-                || numeric.is_empty() && !expected.contains("c1")
-        });
-        let mut names = vec![String::new(); used];
-        if has_header {
-            let unnamed = is_short_header(top).then(String::new);
-            names = unnamed.into_iter().chain(top.cells[..top.used()].iter().map(|cell| name(cell))).collect();
-            names.resize(names.len().max(used), String::new());
-        }
-        let has_index_column = has_header && names.len() > 1 && matches!(names[0].as_str(), "" | "Unnamed: 0");
-        for (j, name) in names.iter_mut().enumerate().filter(|(_, name)| name.is_empty()) {
-            *name = Schema::default_name(j);
-        }
+        let has_header = options.header.unwrap_or_else(|| body.is_header(top));
+        let (names, has_index_column) = match has_header {
+            true => body.names(top, options.header.is_some()),
+            false => ((0..body.used).map(Schema::default_name).collect(), false),
+        };
         let table_start = top.offset;
+        let data_start =
+            table_start + if has_header { first_record_length(&text[table_start..], delimiter) } else { 0 };
         let sample = rows.split_off(first + usize::from(has_header));
-        let data_start = sample.first().map_or(text.len(), |row| row.offset);
         Some(Self { cells, names, has_header, has_index_column, table_start, data_start, sample })
     }
-
-    /// What most of a column's cells are. The others become errors when they are read, so that one
-    /// slip never turns a column of numbers into levels.
-    pub fn kind(&self, column: usize) -> Result<Kind, (Unusable, &Row)> {
-        let present: Vec<&Row> = self.sample.iter().filter(|row| !self.cells.is_missing(row.cell(column))).collect();
-        let format = self.cells.date_format.as_deref();
-        let is_date = |row: &&Row| dates::parse(row.cell(column), format).is_some();
-        if format.is_some()
-            && !present.is_empty()
-            && present.iter().all(|row| dates::parse(row.cell(column), None).is_none() && is_date(row))
-        {
-            return Ok(Kind::Date);
-        }
-        let is_number = |row: &&Row| !matches!(self.cells.numbers.parse(row.cell(column)), Err(NotANumber::Text));
-        let (numbers, words): (Vec<&Row>, Vec<&Row>) = present.into_iter().partition(is_number);
-        let distinct = |rows: &[&Row]| rows.iter().map(|row| row.cell(column)).collect::<HashSet<_>>().len();
-        if words.len() <= numbers.len() {
-            return Ok(Kind::Number);
-        }
-        let most = |test: &dyn Fn(&[u8]) -> bool| {
-            let mut passing = words.iter().filter(|row| test(row.cell(column)));
-            let first = *passing.next()?;
-            (2 * (passing.count() + 1) > words.len()).then_some(first)
-        };
-        if most(&|cell| dates::parse(cell, format).is_some()).is_some() {
-            Ok(Kind::Date)
-        } else if let Some(row) = most(&dates::looks_like_one) {
-            Err((Unusable::Date, row))
-        } else if let Some(row) = most(&|cell| is_decorated_number(cell, false)) {
-            Err((Unusable::Decorated, row))
-        } else if let Some(row) =
-            most(&|cell| is_decorated_number(cell, true)).filter(|_| distinct(&words) > 20.min(words.len() / 2))
-        {
-            Err((Unusable::Decorated, row))
-        } else {
-            Ok(if distinct(&numbers) > distinct(&words) { Kind::Number } else { Kind::Level })
-        }
-    }
-}
-
-/// Whether `cell` is a number with a currency, a percent sign, brackets or the wrong marks,
-/// or, if `units`, with a word after it.
-fn is_decorated_number(cell: &[u8], units: bool) -> bool {
-    let text = String::from_utf8_lossy(cell);
-    let text = if units { text.trim_end_matches(|c: char| c.is_alphabetic() || "°/²³".contains(c)) } else { &text };
-    let core = text.trim_matches(|c: char| c.is_whitespace() || "$€£¥₹%()+-".contains(c));
-    core.starts_with(|c: char| c.is_ascii_digit())
-        && core.chars().all(|c| c.is_ascii_digit() || c.is_whitespace() || ".,'".contains(c))
 }

@@ -3,6 +3,7 @@
 mod blocks;
 mod cells;
 pub(super) mod dates;
+mod kinds;
 mod layout;
 mod numbers;
 mod records;
@@ -12,11 +13,13 @@ use std::io::Read;
 use blocks::Blocks;
 use cells::{Cause, Problem};
 use encoding_rs_io::DecodeReaderBytesBuilder;
-use layout::{Layout, Unusable};
+use kinds::Unusable;
+use layout::Layout;
 use numbers::NotANumber;
-use records::count_lines;
+use records::{count_lines, with_empty_fields};
 
 use super::Decimal;
+use super::names::folded;
 use super::source::{Reading, too_many_columns};
 use super::table::{Kind, MAX_COLUMNS, Sink, Table, Want};
 use crate::threads::Threads;
@@ -30,6 +33,8 @@ pub(super) struct Text {
     layout: Layout,
     /// The number of the line that the table starts on.
     first_line: usize,
+    /// The columns that the job cannot do without, in their folded form.
+    needed: Vec<String>,
     threads: Threads,
 }
 
@@ -68,7 +73,14 @@ impl Text {
         if str::from_utf8(&blocks.start()[layout.table_start..layout.data_start]).is_err() {
             return Err(Error::input(format!("{label} line {first_line} is not UTF-8"), ENCODING_HELP));
         }
-        Ok(Self { label: label.into(), blocks, layout, first_line, threads: reading.threads })
+        Ok(Self {
+            label: label.into(),
+            blocks,
+            layout,
+            first_line,
+            needed: reading.expected.iter().map(|name| folded(name)).collect(),
+            threads: reading.threads,
+        })
     }
 
     fn error(&self, line: usize, cause: Cause) -> Error {
@@ -96,9 +108,14 @@ impl Text {
             Problem::Number(NotANumber::Infinite) => {
                 ("is infinite", "fix the value, or list it in --missing-values".into())
             }
+            Problem::Number(NotANumber::Text) if self.needed.contains(&folded(name)) => {
+                ("is not a number", "fix the value, remove the row, or list the text in --missing-values".into())
+            }
             Problem::Number(NotANumber::Text) => (
                 "is not a number",
-                format!("fix the value, list it in --missing-values, or pass --ignore {name} or --categorical {name}"),
+                format!(
+                    "fix the value, remove the row, list the text in --missing-values, or pass --ignore {name} or --categorical {name}"
+                ),
             ),
             Problem::Date => ("is not a date in the expected form", "fix the value, or pass --date-format".into()),
         };
@@ -125,7 +142,7 @@ impl Table for Text {
             b' ' => "space-separated".into(),
             other => format!("separated by {:?}", char::from(other)),
         }];
-        parts.extend((cells.numbers.decimal == Decimal::Comma).then(|| "decimal commas".into()));
+        parts.extend(self.has_decimal_commas().then(|| "decimal commas".into()));
         parts.push(format!(
             "{} on line {}",
             if *has_header { "header" } else { "no header, first row" },
@@ -138,13 +155,17 @@ impl Table for Text {
         self.layout.has_index_column
     }
 
+    fn has_decimal_commas(&self) -> bool {
+        self.layout.cells.numbers.decimal == Decimal::Comma
+    }
+
     fn kind(&self, column: usize) -> Result<Kind> {
         self.layout.kind(column).map_err(|(why, row)| {
             let others = format!("or pass --ignore {0} or --categorical {0}", self.layout.names[column]);
             let (what, help) = match why {
                 Unusable::Date => (
-                    "is a date or time, but not in ISO form",
-                    format!("give its form, as in --date-format %d/%m/%Y, {others}"),
+                    "is a date or time in an unknown form",
+                    format!("give its form, as in --date-format %d/%m/%Y (%y is a year of two digits), {others}"),
                 ),
                 Unusable::Decorated => {
                     ("is not a plain number", format!("remove the symbols or units, check --decimal, {others}"))
@@ -160,9 +181,12 @@ impl Table for Text {
         let (cells, width) = (&self.layout.cells, self.layout.names.len());
         loop {
             let next = std::iter::from_fn(|| self.blocks.next(cells.delimiter).transpose());
-            let blocks: Vec<_> = next.take((4 * self.threads.count()).min(32)).collect::<Result<_>>()?;
+            let mut blocks: Vec<_> = next.take((4 * self.threads.count()).min(32)).collect::<Result<_>>()?;
             if blocks.is_empty() {
                 return Ok(());
+            }
+            if width == 1 {
+                blocks.iter_mut().for_each(|block| block.text = with_empty_fields(&block.text, self.blocks.newline));
             }
             let batches = self.threads.map(&blocks, |block| cells.read(&block.text, width, wants));
             for (block, batch) in blocks.iter().zip(batches) {

@@ -28,8 +28,8 @@ impl Numbers {
         Self { decimal, doubtful: b"", options }
     }
 
-    /// The style that `cells` show, in a file with this `delimiter`.
-    pub fn of_file<'a>(cells: impl Iterator<Item = &'a [u8]>, delimiter: u8) -> Self {
+    /// The style that `cells` show, in a file with this `delimiter`, for a model that `expects_commas` or not.
+    pub fn of_file<'a>(cells: impl Iterator<Item = &'a [u8]>, delimiter: u8, expects_commas: bool) -> Self {
         let styles = [Self::new(Decimal::Point), Self::new(Decimal::Comma)];
         let (mut points, mut commas) = (0, 0);
         for cell in cells {
@@ -43,7 +43,7 @@ impl Numbers {
         let doubtful: &[u8] = match (points, commas) {
             (1.., 0) | (0, 1..) => b"",
             // Where commas or spaces separate fields, a point is always decimal.
-            _ if commas <= points && matches!(delimiter, b',' | b' ') => b",",
+            _ if commas <= points && !expects_commas && matches!(delimiter, b',' | b' ') => b",",
             _ => b".,",
         };
         Self { doubtful, ..Self::new(if commas > points { Decimal::Comma } else { Decimal::Point }) }

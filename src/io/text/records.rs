@@ -114,6 +114,29 @@ pub(super) fn boundary(text: &[u8], delimiter: u8) -> Boundary {
     }
 }
 
+/// The length of the first record of `text`, with its line end.
+pub(super) fn first_record_length(text: &[u8], delimiter: u8) -> usize {
+    let next =
+        each_record(
+            text,
+            delimiter,
+            |offset, _| if offset > 0 { ControlFlow::Break(offset) } else { ControlFlow::Continue(()) },
+        );
+    let record = &text[..next.break_value().unwrap_or(text.len())];
+    let end = record.iter().rposition(|byte| !matches!(byte, b'\n' | b'\r')).map_or(0, |last| last + 1);
+    record.len().min(end + if record[end..].starts_with(b"\r\n") { 2 } else { 1 })
+}
+
+/// `text` with an empty field on each empty line. That is how a table of one column shows a gap.
+pub(super) fn with_empty_fields(text: &[u8], newline: u8) -> Vec<u8> {
+    let lines = text.split_inclusive(|&byte| byte == newline);
+    lines
+        .flat_map(|line| [if matches!(line, b"\n" | b"\r\n" | b"\r") { b"\"\"" } else { &b""[..] }, line])
+        .flatten()
+        .copied()
+        .collect()
+}
+
 /// The line ends in `text`, where lines end in `newline`.
 pub(super) fn count_lines(text: &[u8], newline: u8) -> usize {
     memchr_iter(newline, text).count()
