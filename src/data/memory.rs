@@ -1,26 +1,18 @@
-//! Allocating large matrices on huge pages, which are quicker both to fill and to read.
+//! Memory on huge pages, as NumPy asks for. They are quicker to read many times, but in a virtual
+//! machine they can be slow to come by, so data that is read from a file does without.
 
 /// An empty vector with room for `capacity` values.
-pub(crate) fn allocate<T>(capacity: usize) -> Vec<T> {
-    let mut values = Vec::new();
-    reserve(&mut values, capacity);
-    values
-}
-
-/// As [`Vec::reserve`].
-pub(crate) fn reserve<T>(values: &mut Vec<T>, additional: usize) {
-    let before = values.capacity();
-    values.reserve(additional);
-    let bytes = values.capacity() * size_of::<T>();
-    if values.capacity() != before && bytes >= 4 << 20 {
-        advise_huge_pages(values.as_ptr().addr(), bytes);
+pub(super) fn allocate<T>(capacity: usize) -> Vec<T> {
+    let values = Vec::<T>::with_capacity(capacity);
+    if capacity * size_of::<T>() >= 4 << 20 {
+        advise_huge_pages(values.as_ptr().addr(), capacity * size_of::<T>());
     }
+    values
 }
 
 #[cfg(target_os = "linux")]
 fn advise_huge_pages(address: usize, bytes: usize) {
-    // SAFETY: this advice changes no byte and no permission, and fails harmlessly. It covers whole
-    // pages, so that the allocator's mapping stays in one piece and can grow without a copy.
+    // SAFETY: this advice changes no byte and no permission, and fails harmlessly.
     unsafe {
         let before = address % libc::sysconf(libc::_SC_PAGESIZE) as usize;
         libc::madvise((address - before) as *mut libc::c_void, before + bytes, libc::MADV_HUGEPAGE);

@@ -11,7 +11,6 @@ pub(crate) mod synthetic;
 pub use dataset::Dataset;
 pub(crate) use matrix::{Dense, Order, Values, with_dense};
 pub use matrix::{Matrix, Vector};
-pub(crate) use memory::{allocate, reserve};
 pub use real::{Precision, Real};
 pub use schema::{Column, Conventions, Encoding, Schema};
 pub(crate) use statistics::{Scaling, Statistics};

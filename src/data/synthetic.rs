@@ -3,7 +3,8 @@
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 
-use super::{Dataset, Matrix, Order, Real, allocate};
+use super::memory::allocate;
+use super::{Dataset, Matrix, Order, Real};
 use crate::threads::Threads;
 
 /// Stream number `stream` of `seed`. It is the same on every platform.

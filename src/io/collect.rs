@@ -6,7 +6,7 @@ use super::levels::{Levels, MISSING};
 use super::roles::Roles;
 use super::table::{Batch, Kind};
 use super::{Missing, Selection};
-use crate::data::{Column, Encoding, reserve};
+use crate::data::{Column, Encoding};
 use crate::{Error, Result};
 
 /// The gaps met while reading, by wanted column and marker.
@@ -107,7 +107,6 @@ impl<'a> Collector<'a> {
         let has_gaps = !batch.gaps.is_empty();
         self.gaps.add(&mut batch);
         self.check_size(self.targets.len() + batch.cells.len() / width, features)?;
-        reserve(&mut self.cells, batch.cells.len());
 
         let mut blank = batch.blank_rows.iter().peekable();
         for (row, cells) in batch.cells.chunks(width).enumerate() {
@@ -266,7 +265,7 @@ impl<'a> Collector<'a> {
         }
         let wide: usize = columns.iter().map(Column::width).sum();
         self.check_size(rows, wide)?;
-        reserve(&mut self.cells, rows * (wide - narrow));
+        self.cells.reserve_exact(rows * (wide - narrow));
         self.cells.resize(rows * wide, 0.0);
         let mut cells = vec![0.0; narrow];
         for row in (0..rows).rev() {

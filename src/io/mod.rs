@@ -13,6 +13,7 @@
 
 mod apply;
 mod collect;
+mod content;
 mod frame;
 mod levels;
 mod names;

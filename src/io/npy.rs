@@ -4,13 +4,13 @@ use std::borrow::Cow;
 
 use ndarray_npy::npy::header::Header;
 
-use super::source::Content;
+use super::content::Content;
 use super::table::{Batch, Dictionary, GapCounts, Kind, MAX_COLUMNS, Sink, Table, Want};
-use crate::data::{Conventions, Matrix, Order, Real, Schema, allocate};
+use crate::data::{Conventions, Matrix, Order, Real, Schema};
 use crate::{Error, Result};
 
 /// How many values are converted between releases of the file's pages.
-const BLOCK_VALUES: usize = 1 << 20;
+const BLOCK_VALUES: usize = 1 << 18;
 
 /// Converts the elements that start `step` bytes apart.
 type Decode = fn(bytes: &[u8], step: usize, out: &mut [f64]);
@@ -137,14 +137,15 @@ impl Array {
                 }
             }
             visit(&block)?;
-            self.content.release(0..self.content.as_ref().len());
+            self.content.release();
         }
         Ok(())
     }
 
     /// The `features`, row after row, and each of the `others` by itself. NaN and infinity are errors.
     pub fn select<T: Real>(&self, features: &[usize], others: &[usize]) -> Result<(Vec<T>, Vec<Vec<f64>>)> {
-        let (mut matrix, mut vectors) = (allocate(self.rows * features.len()), vec![Vec::new(); others.len()]);
+        let (mut matrix, mut vectors) =
+            (Vec::with_capacity(self.rows * features.len()), vec![Vec::new(); others.len()]);
         let mut row = 0;
         self.each_block(|block| {
             for values in block.chunks(self.names.len()) {

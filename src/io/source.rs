@@ -4,9 +4,8 @@ use std::fs::File;
 use std::io::{self, Cursor, Read};
 use std::path::Path;
 
-use bytes::Bytes;
-
 use super::ReadOptions;
+use super::content::Content;
 use super::names::find;
 use super::npy::Array;
 use super::parquet::Parquet;
@@ -15,6 +14,8 @@ use super::text::Text;
 use crate::data::Conventions;
 use crate::threads::Threads;
 use crate::{Error, Result};
+
+pub(super) type Stream = Box<dyn Read + Send>;
 
 /// What reading any of the files of one job needs.
 pub(super) struct Reading<'a> {
@@ -49,13 +50,13 @@ impl Reading<'_> {
     pub fn open(&self, path: &Path) -> Result<Source> {
         let label = label(path);
         let failed = || Error::reading(&label);
-        let raw: Box<dyn Read> =
+        let raw: Stream =
             if path == "-" { Box::new(io::stdin()) } else { Box::new(File::open(path).map_err(failed())?) };
         let (start, raw) = peek(raw).map_err(failed())?;
         // Nothing shorter than its magic number is compressed.
         let (stream, compression) = match start.len() < 5 {
-            true => (raw, niffler::Format::No),
-            false => niffler::get_reader(raw).map_err(|cause| {
+            true => (raw, niffler::send::compression::Format::No),
+            false => niffler::send::get_reader(raw).map_err(|cause| {
                 Error::input(
                     format!("{label} cannot be decompressed: {cause}"),
                     "use gzip or zstd, or decompress it first",
@@ -64,13 +65,11 @@ impl Reading<'_> {
         };
         let (start, mut stream) = peek(stream).map_err(failed())?;
         let mut whole = || {
-            if compression == niffler::Format::No && path != "-" && path.is_file() {
-                // SAFETY: the map is only read. As with any mapped file, other programs must leave
-                // it alone meanwhile, which the guide says.
-                return unsafe { memmap2::Mmap::map(&File::open(path)?) }.map(Content::Mapped);
+            if compression == niffler::send::compression::Format::No && path != "-" && path.is_file() {
+                return Content::map(path);
             }
             let mut bytes = Vec::new();
-            stream.read_to_end(&mut bytes).map(|_| Content::Owned(bytes))
+            stream.read_to_end(&mut bytes).map(|_| Content::Owned(bytes.into()))
         };
         let mut source = match &start[..] {
             [0x93, b'N', b'U', b'M', b'P', b'Y', ..] => {
@@ -78,7 +77,7 @@ impl Reading<'_> {
             }
             // Parquet's magic number is followed by binary data; a header may start with those letters.
             [b'P', b'A', b'R', b'1', next, ..] if next.is_ascii_control() && !next.is_ascii_whitespace() => {
-                Source::Other(Box::new(Parquet::new(Bytes::from_owner(whole().map_err(failed())?), &label, self)?))
+                Source::Other(Box::new(Parquet::new(whole().map_err(failed())?, &label, self)?))
             }
             [b'P', b'K', 3, 4, ..] | [0xD0, 0xCF, 0x11, 0xE0, ..] => {
                 let problem = format!("{label} is a spreadsheet or a zip archive");
@@ -94,7 +93,24 @@ impl Reading<'_> {
     }
 
     /// Reads the `wants` of the `first` file, and then the columns of the same names from the `others`.
+    /// `sink` runs on this thread, while the next batches are read.
     pub fn read_all(&self, first: &mut dyn Table, others: &[&Path], wants: &[Want], sink: Sink<'_>) -> Result<()> {
+        if self.threads.count() == 1 {
+            return self.read_in_turn(first, others, wants, sink);
+        }
+        let (sender, batches) = std::sync::mpsc::sync_channel(8);
+        std::thread::scope(|scope| {
+            // This error only ends the reading: the sink's own is the one that is returned.
+            let stopped = |_| Error::input("", "");
+            let reader = scope.spawn(move || {
+                self.read_in_turn(first, others, wants, &mut |batch| sender.send(batch).map_err(stopped))
+            });
+            let taken = batches.into_iter().try_for_each(sink);
+            taken.and(reader.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+        })
+    }
+
+    fn read_in_turn(&self, first: &mut dyn Table, others: &[&Path], wants: &[Want], sink: Sink<'_>) -> Result<()> {
         let named: Vec<(String, Kind)> =
             wants.iter().map(|want| (first.names()[want.column].clone(), want.kind)).collect();
         let width = |table: &dyn Table| table.names().len() - usize::from(table.has_index_column());
@@ -120,37 +136,8 @@ pub(super) fn too_many_columns(label: &str) -> Error {
 }
 
 /// The first bytes of `stream`, and the stream with them put back.
-fn peek(mut stream: Box<dyn Read>) -> io::Result<(Vec<u8>, Box<dyn Read>)> {
+fn peek(mut stream: Stream) -> io::Result<(Vec<u8>, Stream)> {
     let mut start = Vec::new();
     stream.by_ref().take(8).read_to_end(&mut start)?;
     Ok((start.clone(), Box::new(Cursor::new(start).chain(stream))))
-}
-
-/// All the bytes of a binary file.
-pub(super) enum Content {
-    Mapped(memmap2::Mmap),
-    Owned(Vec<u8>),
-}
-
-impl AsRef<[u8]> for Content {
-    fn as_ref(&self) -> &[u8] {
-        match self {
-            Self::Mapped(map) => map,
-            Self::Owned(bytes) => bytes,
-        }
-    }
-}
-
-impl Content {
-    /// Says that `range` has been copied, so that it no longer counts towards this process's memory.
-    pub fn release(&self, range: std::ops::Range<usize>) {
-        #[cfg(unix)]
-        if let Self::Mapped(map) = self {
-            // SAFETY: the map is read-only and backed by its file, so its pages come back unchanged.
-            // It is only advice: failing costs nothing but memory.
-            let _ = unsafe { map.unchecked_advise_range(memmap2::UncheckedAdvice::DontNeed, range.start, range.len()) };
-        }
-        #[cfg(not(unix))]
-        let _ = range;
-    }
 }

@@ -42,7 +42,7 @@ pub(super) struct Batch {
 
 pub(super) type Sink<'a> = &'a mut dyn FnMut(Batch) -> Result<()>;
 
-pub(super) trait Table {
+pub(super) trait Table: Send {
     fn names(&self) -> &[String];
 
     /// The format, and whatever had to be worked out to read it.

@@ -199,7 +199,7 @@ impl Converter {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn number(value: Stored<'_>, meaning: Meaning) -> f64 {
     let divisor = if let Meaning::Number(divisor) | Meaning::Date(divisor) = meaning { divisor } else { 1.0 };
     match value {

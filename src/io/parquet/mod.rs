@@ -9,6 +9,7 @@ use bytes::Bytes;
 use column::{ColumnDecoder, Meaning};
 use parquet::file::reader::{FileReader, SerializedFileReader};
 
+use super::content::Content;
 use super::names::tidy;
 use super::source::Reading;
 use super::table::{Batch, Kind, Sink, Table, Want};
@@ -17,10 +18,11 @@ use crate::threads::Threads;
 use crate::{Error, Result};
 
 /// The cells of one batch.
-const BATCH_CELLS: usize = 1 << 20;
+const BATCH_CELLS: usize = 1 << 18;
 
 pub(super) struct Parquet {
     reader: SerializedFileReader<Bytes>,
+    content: Content,
     label: String,
     names: Vec<String>,
     /// For each of those, its place among the file's columns.
@@ -54,8 +56,8 @@ fn checked<T>(label: &str, call: impl FnOnce() -> parquet::errors::Result<T>) ->
 }
 
 impl Parquet {
-    pub fn new(bytes: Bytes, label: &str, reading: &Reading<'_>) -> Result<Self> {
-        let reader = checked(label, || SerializedFileReader::new(bytes))?;
+    pub fn new(content: Content, label: &str, reading: &Reading<'_>) -> Result<Self> {
+        let reader = checked(label, || SerializedFileReader::new(Bytes::from_owner(content.clone())))?;
         let schema = reader.metadata().file_metadata().schema_descr();
         // A list goes by the name of its root; a field of a struct, by its path.
         let name = |leaf: usize| match schema.column(leaf) {
@@ -70,6 +72,7 @@ impl Parquet {
         Ok(Self {
             pandas_types: pandas_types(&reader).unwrap_or_default(),
             reader,
+            content,
             label: label.into(),
             names,
             leaves,
@@ -129,6 +132,7 @@ impl Parquet {
                     cells.iter_mut().zip(&columns).for_each(|(cell, column)| *cell = column[row]);
                 }
             });
+            self.content.release();
             sink(batch)?;
         }
         Ok(rows)

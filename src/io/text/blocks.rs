@@ -3,6 +3,7 @@
 use std::io::Read;
 
 use super::records::{boundary, count_lines};
+use crate::io::source::Stream;
 use crate::{Error, Result};
 
 const BLOCK_BYTES: usize = 1 << 20;
@@ -16,7 +17,7 @@ pub(super) struct Block {
 }
 
 pub(super) struct Blocks {
-    stream: Box<dyn Read>,
+    stream: Stream,
     label: String,
     /// Text that has been read and not yet handed out.
     pending: Block,
@@ -27,7 +28,7 @@ pub(super) struct Blocks {
 
 impl Blocks {
     /// Reads the start of `stream`: a block, or more if its lines are long.
-    pub fn new(stream: Box<dyn Read>, label: &str) -> Result<Self> {
+    pub fn new(stream: Stream, label: &str) -> Result<Self> {
         let pending = Block { text: Vec::new(), line: 1 };
         let mut blocks = Self { stream, label: label.into(), pending, finished: false, newline: b'\n' };
         loop {

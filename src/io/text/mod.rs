@@ -8,8 +8,6 @@ mod layout;
 mod numbers;
 mod records;
 
-use std::io::Read;
-
 use blocks::Blocks;
 use cells::{Cause, Problem};
 use encoding_rs_io::DecodeReaderBytesBuilder;
@@ -20,7 +18,7 @@ use records::{count_lines, with_empty_fields};
 
 use super::Decimal;
 use super::names::folded;
-use super::source::{Reading, too_many_columns};
+use super::source::{Reading, Stream, too_many_columns};
 use super::table::{Kind, MAX_COLUMNS, Sink, Table, Want};
 use crate::threads::Threads;
 use crate::{Error, Result};
@@ -39,7 +37,7 @@ pub(super) struct Text {
 }
 
 impl Text {
-    pub fn new(stream: Box<dyn Read>, label: &str, reading: &Reading<'_>) -> Result<Self> {
+    pub fn new(stream: Stream, label: &str, reading: &Reading<'_>) -> Result<Self> {
         let known = |name: &String| {
             let unknown =
                 || Error::option("encoding", format!("must be one such as windows-1252 or utf-16le, not {name:?}"));
