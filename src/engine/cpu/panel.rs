@@ -52,11 +52,6 @@ impl<T: Real> Panel<'_, T> {
         self.next.wrapping_add((line * self.stride + at) * size_of::<T>())
     }
 
-    #[inline(always)]
-    pub fn second_half_of_next(&self) -> *const u8 {
-        self.in_next(self.height / 2, 0)
-    }
-
     /// A vector from row or column `line`, starting at element `at`. Past the line's end it holds
     /// other finite data, which the caller multiplies by zero or ignores.
     ///

@@ -1,10 +1,11 @@
 //! Column-major panels, where a vector holds one column of several rows.
 //!
-//! Of each group of columns, `row_sums` prefetches the first half and `column_sums` the second.
+//! These panels overflow the first-level cache, so each line is fetched once. Of each group of
+//! columns, `row_sums` prefetches the first half and `column_sums` the second.
 
 use fearless_simd::prelude::*;
 
-use super::{Columns, column_term, lanes, load, row_term, splat, store, total};
+use super::{Columns, bytes_of, column_term, lanes, load, row_term, splat, store, total};
 use crate::data::Real;
 use crate::engine::cpu::panel::{GROUP, Panel};
 use crate::engine::cpu::prefetch::{prefetch, prefetch_run};
@@ -68,7 +69,7 @@ pub(super) fn column_sums<S: Simd, T: Real, A: Real, const SQUARES: bool>(
         // Two columns share the fetching of one, so that it goes on evenly.
         let (fetched, half) = (column / GROUP * GROUP + GROUP / 2 + column % GROUP / 2, column % 2 * panel.height / 2);
         for (group, weights) in weights.chunks_exact(GROUP * lanes).enumerate() {
-            prefetch_run(panel.in_next(fetched, half + group * GROUP * lanes / 2), super::half_a_group::<S, T, A>());
+            prefetch_run(panel.in_next(fetched, half + group * GROUP * lanes / 2), bytes_of::<S, T, A>(GROUP / 2));
             for (k, terms) in terms.iter_mut().enumerate() {
                 // SAFETY: there are `height` weights, and `column` is below `columns`.
                 let x = unsafe { panel.load::<S, A>(simd, column, (group * GROUP + k) * lanes) };

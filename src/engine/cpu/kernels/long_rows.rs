@@ -2,10 +2,16 @@
 
 use fearless_simd::prelude::*;
 
-use super::{Columns, column_term, half_a_group, lanes, load, row_term, splat, store};
+use super::{Columns, bytes_of, column_term, fetch, lanes, load, row_term, splat, store};
 use crate::data::Real;
 use crate::engine::cpu::panel::{GROUP, Panel};
-use crate::engine::cpu::prefetch::prefetch_run;
+
+/// Whether the first-level cache is too small for two panels. Fetching the next one twice would then
+/// only push this one out, so each kernel fetches half.
+#[inline(always)]
+fn overflows<T>(panel: &Panel<'_, T>) -> bool {
+    GROUP * panel.columns * size_of::<T>() > 20 << 10
+}
 
 #[inline(always)]
 pub(super) fn row_sums<S: Simd, T: Real, A: Real, const SQUARES: bool>(
@@ -15,12 +21,12 @@ pub(super) fn row_sums<S: Simd, T: Real, A: Real, const SQUARES: bool>(
     by: &Columns<A>,
     out: &mut [A],
 ) {
-    let (lanes, step, mut ahead) = (lanes::<S, A>(), half_a_group::<S, T, A>(), panel.next);
+    let (lanes, most) = (lanes::<S, A>(), bytes_of::<S, T, A>(GROUP));
+    let (mut ahead, step) = (panel.next, if overflows(panel) { most / 2 } else { most });
     for (group, out) in out.as_chunks_mut::<GROUP>().0.iter_mut().enumerate() {
         let mut sums = [splat(simd, A::default()); GROUP];
         for (vector, (centre, factor)) in by.vectors(simd, vectors).enumerate() {
-            prefetch_run(ahead, step);
-            ahead = ahead.wrapping_add(step);
+            fetch(&mut ahead, step, most);
             for (k, sum) in sums.iter_mut().enumerate() {
                 // SAFETY: `out` has `height` entries, and the vector starts below `columns`.
                 let x = unsafe { panel.load::<S, A>(simd, group * GROUP + k, vector * lanes) };
@@ -42,14 +48,15 @@ pub(super) fn column_sums<S: Simd, T: Real, A: Real, const SQUARES: bool>(
     weights: &[A],
     [sums, squares]: [&mut [A]; 2],
 ) {
-    let (lanes, step, mut ahead) = (lanes::<S, A>(), half_a_group::<S, T, A>(), panel.second_half_of_next());
+    let (lanes, most) = (lanes::<S, A>(), bytes_of::<S, T, A>(GROUP));
+    let (mut ahead, step) =
+        if overflows(panel) { (panel.in_next(panel.height / 2, 0), most / 2) } else { (panel.next, most) };
     let zero = splat(simd, A::default());
     for (group, &weights) in weights.as_chunks::<GROUP>().0.iter().enumerate() {
         let columns = by.vectors(simd, vectors).zip(sums[..vectors * lanes].chunks_exact_mut(lanes));
         // Backwards, because the ends of the rows are what the first-level cache still holds.
         for (vector, ((centre, factor), sums)) in columns.enumerate().rev() {
-            prefetch_run(ahead, step);
-            ahead = ahead.wrapping_add(step);
+            fetch(&mut ahead, step, most);
             let at = vector * lanes;
             let mut terms = [load(simd, sums, 0), if SQUARES { load(simd, squares, at) } else { zero }];
             for (k, weight) in weights.into_iter().enumerate() {

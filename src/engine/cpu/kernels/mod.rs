@@ -2,8 +2,8 @@
 //!
 //! `T` is the stored type and `A` the type of the arithmetic. Centres are subtracted in registers:
 //! taking their effect off afterwards would cancel badly. With `SQUARES` the kernels give the
-//! statistics of the columns; without, the two halves of a gradient. Each kernel prefetches half of
-//! the next panel as it goes, so that the memory bus is busy during both.
+//! statistics of the columns; without, the two halves of a gradient. Both kernels prefetch the next
+//! panel as they go: that keeps the memory bus busy, and repeats the hints that a busy core dropped.
 
 mod column_major;
 mod long_rows;
@@ -14,7 +14,7 @@ use std::ops::{Deref, DerefMut};
 use fearless_simd::prelude::*;
 
 use super::panel::{GROUP, MAX_LANES, Panel, Shape};
-use super::prefetch::LINE;
+use super::prefetch::{LINE, prefetch_run};
 use crate::data::Real;
 
 type V<S, A> = <A as SimdFloatElement>::Native<S>;
@@ -212,8 +212,18 @@ fn total<S: Simd, A: Real>(terms: &[[V<S, A>; 2]; GROUP], power: usize) -> V<S, 
     (terms[0][power] + terms[1][power]) + (terms[2][power] + terms[3][power])
 }
 
-/// Half of the bytes that a group of vector loads covers: one kernel's share of the prefetching.
+/// The bytes that `vectors` loads cover.
 #[inline(always)]
-fn half_a_group<S: Simd, T, A: Real>() -> usize {
-    GROUP * lanes::<S, A>() * size_of::<T>() / 2
+fn bytes_of<S: Simd, T, A: Real>(vectors: usize) -> usize {
+    vectors * lanes::<S, A>() * size_of::<T>()
+}
+
+/// Prefetches the `step` bytes at `ahead` and moves it past them. The compiler knows `most`, which bounds `step`.
+#[inline(always)]
+fn fetch(ahead: &mut *const u8, step: usize, most: usize) {
+    prefetch_run(*ahead, most / 2);
+    if step > (most / 2).max(LINE) {
+        prefetch_run(ahead.wrapping_add(most / 2), most / 2);
+    }
+    *ahead = ahead.wrapping_add(step);
 }

@@ -2,10 +2,9 @@
 
 use fearless_simd::prelude::*;
 
-use super::{Columns, V, column_term, half_a_group, lanes, load, row_term, splat, store, total};
+use super::{Columns, V, bytes_of, column_term, fetch, lanes, load, row_term, splat, store, total};
 use crate::data::Real;
 use crate::engine::cpu::panel::{GROUP, MAX_LANES, Panel};
-use crate::engine::cpu::prefetch::prefetch_run;
 
 #[inline(always)]
 pub(super) fn row_sums<S: Simd, T: Real, A: Real, const SQUARES: bool>(
@@ -16,12 +15,11 @@ pub(super) fn row_sums<S: Simd, T: Real, A: Real, const SQUARES: bool>(
     out: &mut [A],
 ) {
     let (lanes, zero) = (lanes::<S, A>(), splat(simd, A::default()));
-    let (mut ahead, step) = (panel.next, lanes * panel.columns * size_of::<T>() / 2 / vectors);
+    let (mut ahead, step) = (panel.next, lanes * panel.columns * size_of::<T>() / vectors);
     for (group, out) in out.chunks_exact_mut(lanes).enumerate() {
         let mut sums = [zero; MAX_LANES];
         for (vector, (centre, factor)) in by.vectors(simd, vectors).enumerate() {
-            prefetch_run(ahead, lanes * lanes * size_of::<T>() / 2);
-            ahead = ahead.wrapping_add(step);
+            fetch(&mut ahead, step, bytes_of::<S, T, A>(lanes));
             for (k, sum) in sums[..lanes].iter_mut().enumerate() {
                 // SAFETY: `out` has `height` entries, and the vector starts below `columns`.
                 let x = unsafe { panel.load::<S, A>(simd, group * lanes + k, vector * lanes) };
@@ -42,12 +40,11 @@ pub(super) fn column_sums<S: Simd, T: Real, A: Real, const SQUARES: bool>(
     mut sums: [&mut [A]; 2],
 ) {
     let (lanes, zero) = (lanes::<S, A>(), splat(simd, A::default()));
-    let (mut ahead, step) = (panel.second_half_of_next(), GROUP * panel.columns * size_of::<T>() / 2 / vectors);
+    let (mut ahead, step) = (panel.next, GROUP * panel.columns * size_of::<T>() / vectors);
     for (vector, (centre, factor)) in by.vectors(simd, vectors).enumerate() {
         let (at, mut terms) = (vector * lanes, [[zero; 2]; GROUP]);
         for (group, weights) in weights.as_chunks::<GROUP>().0.iter().enumerate() {
-            prefetch_run(ahead, half_a_group::<S, T, A>());
-            ahead = ahead.wrapping_add(step);
+            fetch(&mut ahead, step, bytes_of::<S, T, A>(GROUP));
             for k in 0..GROUP {
                 // SAFETY: there are `height` weights, and `at` is below `columns`.
                 let x = unsafe { panel.load::<S, A>(simd, group * GROUP + k, at) };
