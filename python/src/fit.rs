@@ -1,6 +1,7 @@
 //! Fitting and predicting, with the interpreter released.
 
 use std::ops::ControlFlow;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use downslope::{Dataset, Iteration, Matrix, Precision, Real, Schema, Solver, Trainer, predict_into};
@@ -13,6 +14,28 @@ use crate::model::Model;
 
 /// How often a fit lets Python handle signals and show progress.
 const CHECK_EVERY: Duration = Duration::from_millis(50);
+
+/// Calls into Python now and then, until a call raises.
+struct Pulse(Mutex<(Instant, PyResult<()>)>);
+
+impl Pulse {
+    fn new(last: Instant) -> Self {
+        Self(Mutex::new((last, Ok(()))))
+    }
+
+    /// Makes the `call` if it is due. Returns whether any call has raised.
+    fn beat(&self, call: impl FnOnce(Python<'_>) -> PyResult<()>) -> bool {
+        let mut state = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if state.1.is_ok() && state.0.elapsed() >= CHECK_EVERY {
+            *state = (Instant::now(), Python::attach(call));
+        }
+        state.1.is_err()
+    }
+
+    fn result(&self) -> PyResult<()> {
+        std::mem::replace(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner).1, Ok(()))
+    }
+}
 
 #[derive(FromPyObject)]
 pub struct Options {
@@ -52,24 +75,21 @@ pub fn fit(
     progress: Option<Py<PyAny>>,
 ) -> PyResult<(Model, String, String, Vec<f64>)> {
     let (x, y, weights) = (x.view(), y.view(), weights.as_ref().map(Vector1::view));
-    let (mut checked, mut interruption) = (Instant::now(), None);
+    let (pulse, progress_pulse) = (Arc::new(Pulse::new(Instant::now())), Pulse::new(Instant::now() - CHECK_EVERY));
+    let signals = Arc::clone(&pulse);
+    let is_interrupted = move || signals.beat(|py| py.check_signals());
     let observer = |iteration: &Iteration<'_>| {
-        if interruption.is_none() && (checked.elapsed() > CHECK_EVERY || iteration.index == 0 && progress.is_some()) {
-            checked = Instant::now();
-            let show = |py: Python<'_>| {
-                py.check_signals()?;
-                progress.iter().try_for_each(|show| show.call1(py, (iteration.index, iteration.objective)).map(drop))
-            };
-            interruption = Python::attach(show).err();
-        }
-        if interruption.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        let show = |show: &Py<PyAny>| {
+            progress_pulse.beat(|py| show.call1(py, (iteration.index, iteration.objective)).map(drop))
+        };
+        if progress.as_ref().is_some_and(show) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     };
     let outcome = py.detach(|| {
         let data = weights.into_iter().try_fold(Dataset::new(x, y)?, Dataset::with_weights)?;
         let data = names.map(|names| Schema::numeric("y", names)).into_iter().try_fold(data, Dataset::with_schema)?;
-        options.trainer(&data)?.fit_observed(&data, observer)
+        options.trainer(&data)?.interrupt_when(is_interrupted).fit_observed(&data, observer)
     });
-    interruption.map_or(Ok(()), Err)?;
+    pulse.result().and(progress_pulse.result())?;
     let fit = outcome.map_err(exception)?;
     let report = serde_json::json!(fit).to_string();
     Ok((Model(fit.model), report, fit.report.stop.to_string(), fit.report.history))

@@ -5,6 +5,7 @@ import decimal
 import io
 import json
 import pickle
+import re
 
 import numpy as np
 import pandas as pd
@@ -130,3 +131,12 @@ def test_pandas_types_in_parquet(command, tmp_path):
     pd.DataFrame({"wait": waits, "g": pd.Categorical([1, 1, 1, 7]), "y": [0, 2, 6, 5]}).to_parquet(tmp_path / "data")
     fit = json.loads(command("train", "data", "--target", "y", "--json"))
     assert fit["coefficients"] == pytest.approx({"wait": 2, "g=7": 5})
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
+def test_the_snippets_in_the_docs_run(page, penguins, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    snippets = re.findall(r"```python\n(.*?)```", (penguins.parents[1] / page).read_text(encoding="utf-8"), re.DOTALL)
+    names = {}
+    exec("\n".join(snippets), names)
+    assert names["model"].report_["converged"]

@@ -152,7 +152,7 @@ impl FitFlags {
 }
 
 pub fn run(Arguments { data, columns, fit: flags, output, format }: &Arguments) -> anyhow::Result<Status> {
-    let trainer = flags.trainer()?;
+    let trainer = flags.trainer()?.interrupt_when(Watch::is_interrupted);
     let inputs = || data.iter().chain(&columns.target_file);
     check_outputs([&output.output, &output.plot, &output.history].into_iter().flatten(), inputs())?;
     check_outputs([&output.plot, &output.history].into_iter().flatten(), &flags.init)?;

@@ -20,7 +20,7 @@ pub struct Watch {
 }
 
 impl Watch {
-    /// From here on, one Ctrl-C ends the fit at its next iteration, and a second ends the program.
+    /// From here on, one Ctrl-C asks the fit to end, and a second ends the program.
     pub fn new(show: bool, record: bool) -> Self {
         // If no handler can be set, Ctrl-C ends the program, which harms no file either.
         let _ = ctrlc::set_handler(|| {
@@ -33,6 +33,10 @@ impl Watch {
         Self { bar, drawn: Instant::now(), history: record.then(History::default) }
     }
 
+    pub fn is_interrupted() -> bool {
+        INTERRUPTED.load(Ordering::Relaxed)
+    }
+
     pub fn see(&mut self, iteration: &Iteration<'_>) -> ControlFlow<()> {
         if self.drawn.elapsed() > Duration::from_millis(80) {
             let &Iteration { index, objective, gradient_norm, .. } = iteration;
@@ -41,7 +45,7 @@ impl Watch {
             self.drawn = Instant::now();
         }
         self.history.iter_mut().for_each(|history| history.push(iteration));
-        if INTERRUPTED.load(Ordering::Relaxed) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        ControlFlow::Continue(())
     }
 
     pub fn finish(self) -> History {

@@ -113,7 +113,7 @@ pub(crate) enum Choice {
 }
 
 impl Job {
-    // Round figures for the costs that `downslope bench` prints, in seconds and bytes a second.
+    // Estimates, in seconds and bytes a second, of the costs that `downslope bench` measures.
     const GPU_START: f64 = 0.5;
     const GPU_ITERATION: f64 = 25e-6;
     const UPLOAD_A_THREAD: f64 = 2.5e9;

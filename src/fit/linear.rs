@@ -168,6 +168,7 @@ impl Trainer {
             self.definition,
             if rate.is_some() { Units::Given } else { Units::Balanced },
         );
+        objective.interruption = self.interruption.clone();
         let (units, size) = (objective.units.clone(), objective.dimension());
         let start = self.start(&objective, schema)?;
 
@@ -180,7 +181,8 @@ impl Trainer {
                 gradient_norm: progress.gradient_norm * units.target_scale,
                 parameters: parameters.as_deref(),
                 learning_rate: rate,
-            })
+            })?;
+            if self.interruption.is_set() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
         };
         let (mut collinear, mut estimated) = (Vec::new(), false);
         let (parameters, value, stop, learning_rate) = match solver {
@@ -207,7 +209,8 @@ impl Trainer {
                     return Err(Error::input("J overflows at the starting point", "start from zeros"));
                 }
                 let (parameters, value) = method.finish(&mut stop);
-                estimated = method.preconditioner.is_diagonal() && self.definition.l2 == 0.0;
+                estimated =
+                    method.preconditioner.is_diagonal() && self.definition.l2 == 0.0 && stop != Stop::Interrupted;
                 collinear = method.preconditioner.collinear;
                 (parameters, value, stop, None)
             }

@@ -4,7 +4,7 @@ use crate::data::Precision;
 use crate::engine::Device;
 use crate::model::Model;
 use crate::objective::Definition;
-use crate::problem::{StopRule, UpdateRule};
+use crate::problem::{Interruption, StopRule, UpdateRule};
 use crate::{Error, Result};
 
 /// How to reach the optimum.
@@ -69,6 +69,7 @@ pub struct Trainer {
     pub(super) device: Device,
     pub(super) threads: Option<usize>,
     pub(super) precision: Option<Precision>,
+    pub(super) interruption: Interruption,
 }
 
 impl Default for Trainer {
@@ -100,6 +101,7 @@ impl Trainer {
             device: Device::Auto,
             threads: None,
             precision: None,
+            interruption: Interruption::default(),
         }
     }
 
@@ -200,6 +202,13 @@ impl Trainer {
     /// optimum for `F32`, and 1e-13 for `F64`.
     pub fn precision(self, precision: Precision) -> Self {
         Self { precision: Some(precision), ..self }
+    }
+
+    /// Ends a fit as [`Stop::Interrupted`](crate::Stop::Interrupted) once `check` returns true, which it
+    /// must then go on doing. It is called on the fitting thread at each iteration and, unlike an
+    /// observer, also during the factorisations that wide data needs before its first.
+    pub fn interrupt_when(self, check: impl Fn() -> bool + Send + Sync + 'static) -> Self {
+        Self { interruption: Interruption(Some(std::sync::Arc::new(check))), ..self }
     }
 
     /// Checks the options, as every fit does first, and returns the solver that they select.

@@ -21,7 +21,7 @@ impl<A: Real + RealField> Cholesky<A> {
     pub fn new(objective: &LinearObjective<'_, '_>, sample: &Sample, resolution: f64) -> Option<Self> {
         let (cpu, coordinates) = (objective.resident.cpu, &objective.coordinates);
         let size = coordinates.gains.len();
-        let mut matrix = gram::<A>(cpu, &objective.gather(), sample);
+        let mut matrix = gram::<A>(cpu, &objective.gather(), sample, || objective.interruption.is_set())?;
         for j in 0..size {
             if !coordinates.is_active(j) {
                 matrix.row_mut(j).fill(A::default());

@@ -6,7 +6,7 @@ use crate::data::{Precision, Scaling};
 use crate::engine::cpu::{Gather, doubled_sums};
 use crate::engine::{Descent, Resident};
 use crate::problem::vector::dot;
-use crate::problem::{Coordinates, Iterate, Steps, Stop, StopRule, UpdateRule};
+use crate::problem::{Coordinates, Interruption, Iterate, Steps, Stop, StopRule, UpdateRule};
 
 /// The options that decide where the optimum is.
 #[derive(Clone, Copy, Debug)]
@@ -34,6 +34,7 @@ pub(crate) struct LinearObjective<'r, 'a> {
     pub coordinates: Coordinates,
     /// The arithmetic of the passes to come.
     pub precision: Precision,
+    pub interruption: Interruption,
 }
 
 impl<'r, 'a> LinearObjective<'r, 'a> {
@@ -62,7 +63,7 @@ impl<'r, 'a> LinearObjective<'r, 'a> {
         coordinates.gains.push(0.0);
         coordinates.shifts.push(f64::from(definition.intercept));
         coordinates.penalties.push(0.0);
-        Self { precision: resident.fastest(), resident, units, coordinates }
+        Self { precision: resident.fastest(), resident, units, coordinates, interruption: Interruption::default() }
     }
 
     /// Sets the variables that have no effect to 0.

@@ -39,8 +39,9 @@ impl Preconditioner {
     /// Factors about `rows` rows, in `precision` or better.
     pub fn new(objective: &mut LinearObjective<'_, '_>, rows: usize, precision: Precision, seed: u64) -> Self {
         let with = |factor: Box<dyn Factor>, suits_f32| Self { factor: Some(factor), suits_f32, collinear: Vec::new() };
+        let diagonal = Self { factor: None, suits_f32: false, collinear: Vec::new() };
         if !Self::can_factor(objective.resident.data) {
-            return Self { factor: None, suits_f32: false, collinear: Vec::new() };
+            return diagonal;
         }
         let mut sample = sample::draw(objective.resident, rows, seed);
         let noise = column_noise(objective, sample.rows.len());
@@ -65,7 +66,8 @@ impl Preconditioner {
         // A sample can miss the few rows that tell two columns apart, so its rank is never trusted.
         let mut rounds = 0;
         loop {
-            let space = RowSpace::new(objective, &sample, &noise);
+            // Only an interruption leaves no factor, and then the fit is about to end.
+            let Some(space) = RowSpace::new(objective, &sample, &noise) else { return diagonal };
             let complete = rounds > 4 || rows >= objective.resident.data.rows();
             if complete || !add_unexplained_rows(objective, &space, &noise, &mut sample) {
                 let features = (0..noise.len() - 1).filter(|&j| objective.coordinates.is_active(j));

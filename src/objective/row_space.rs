@@ -33,9 +33,9 @@ impl RowSpace {
     }
 
     /// A column counts as a combination of others if it differs from one by less than its `noise`.
-    pub fn new(objective: &LinearObjective<'_, '_>, sample: &Sample, noise: &[f64]) -> Self {
+    pub fn new(objective: &LinearObjective<'_, '_>, sample: &Sample, noise: &[f64]) -> Option<Self> {
         let (size, threads) = (noise.len(), objective.resident.cpu.threads);
-        let rows = compress(objective, sample);
+        let rows = compress(objective, sample)?;
         let active = |j| f64::from(objective.coordinates.is_active(j));
         let moment = |j| active(j) * rows.col(j).iter().zip(rows.col(size).iter()).map(|(x, y)| x * y).sum::<f64>();
         let moments = (0..size).map(moment).collect();
@@ -53,11 +53,11 @@ impl RowSpace {
             let stack = MemStack::new(&mut scratch);
             apply_reflections(spanning.as_ref(), coefficients.as_ref(), Conj::No, basis.as_mut(), par, stack);
         });
-        Self {
+        Some(Self {
             basis: Array2::from_shape_fn((rank, size), |(k, j)| active(j) * basis[(j, k)]),
             triangle: spanning.subrows(0, rank).to_owned(),
             moments,
-        }
+        })
     }
 
     pub fn rank(&self) -> usize {
@@ -98,7 +98,7 @@ impl Factor for RowSpace {
 
 /// No more rows than columns, with the same Gram matrix as the sample's `[features, 1, target]`
 /// and the penalty together.
-fn compress(objective: &LinearObjective<'_, '_>, sample: &Sample) -> Mat<f64> {
+fn compress(objective: &LinearObjective<'_, '_>, sample: &Sample) -> Option<Mat<f64>> {
     let (penalties, gather) = (&objective.coordinates.penalties, objective.gather());
     let width = penalties.len() + 1;
     let penalised = if objective.coordinates.is_penalised() { penalties.len() } else { 0 };
@@ -106,6 +106,9 @@ fn compress(objective: &LinearObjective<'_, '_>, sample: &Sample) -> Mat<f64> {
 
     let (mut block, count) = (Block::<f64>::default(), RowSpace::block_rows(width));
     for (rows, factors) in sample.rows.chunks(count).zip(sample.factors.chunks(count)) {
+        if objective.interruption.is_set() {
+            return None;
+        }
         gather.fill(rows, factors, &mut block);
         let mut stacked = faer::concat![[top], [block.matrix()]];
         top = if stacked.nrows() > width {
@@ -115,7 +118,7 @@ fn compress(objective: &LinearObjective<'_, '_>, sample: &Sample) -> Mat<f64> {
             stacked
         };
     }
-    top
+    Some(top)
 }
 
 /// Leaves `R` in the upper triangle and the reflections below it, and returns their coefficients.

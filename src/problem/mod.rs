@@ -7,5 +7,6 @@ mod update;
 pub(crate) mod vector;
 
 pub(crate) use coordinates::Coordinates;
+pub(crate) use stop::Interruption;
 pub use stop::{Progress, Steps, Stop, StopRule};
 pub use update::{Iterate, UpdateRule};

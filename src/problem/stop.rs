@@ -1,6 +1,7 @@
 //! When to stop, and why. `shaders/stop.wgsl` is the GPU's copy.
 
 use std::fmt;
+use std::sync::Arc;
 
 use super::Iterate;
 use super::vector::{difference, dot, norm};
@@ -98,6 +99,22 @@ impl StopRule {
         } else {
             None
         }
+    }
+}
+
+/// A check whether the caller wants the fit to end, for work that lies between iterations.
+#[derive(Clone, Default)]
+pub(crate) struct Interruption(pub Option<Arc<dyn Fn() -> bool + Send + Sync>>);
+
+impl Interruption {
+    pub fn is_set(&self) -> bool {
+        self.0.as_ref().is_some_and(|check| check())
+    }
+}
+
+impl fmt::Debug for Interruption {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(if self.0.is_some() { "Some(..)" } else { "None" })
     }
 }
 

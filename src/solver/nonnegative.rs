@@ -37,8 +37,11 @@ impl<'o, 'r, 'a> NonNegative<'o, 'r, 'a> {
             (self.objective.coordinates.gains[j], self.objective.coordinates.shifts[j]) = (0.0, 0.0);
         }
         let rule = StopRule { max_iterations: 100_000, gradient: 0.0, step: 0.0, decrease: 0.0, ..*rule };
+        let interruption = self.objective.interruption.clone();
         let mut method = LeastSquares::new(self.objective, self.accuracy, None, self.seed)?;
-        let stop = drive(&mut method, &rule, &mut |_| ControlFlow::Continue(()))?;
+        let stop = drive(&mut method, &rule, &mut |_| {
+            if interruption.is_set() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        })?;
         let theta = method.position().theta.clone();
         self.objective.coordinates = all;
         Ok((theta, stop))

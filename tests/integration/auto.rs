@@ -212,3 +212,12 @@ fn positive_fits_meet_the_conditions_of_an_optimum() {
         }
     }
 }
+
+#[test]
+fn an_interruption_is_seen_before_the_factor_is_made() {
+    let problem = Problem::new(1500, 400);
+    let report = Trainer::new().interrupt_when(|| true).fit(&problem.dataset()).unwrap().report;
+    assert_eq!((report.stop, report.iterations, report.notices), (Stop::Interrupted, 0, vec![]));
+    // With a factor it would have started at the optimum, and not at the mean.
+    assert_abs_diff_eq!(report.metrics.r2, 0.0, epsilon = 1e-9);
+}

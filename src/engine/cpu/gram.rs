@@ -16,32 +16,43 @@ pub(crate) struct Sample {
 }
 
 /// The lower triangle of `B'B`, where `B` holds the sample's rows as a [`Block`] does.
-pub(crate) fn gram<A: Real + RealField>(cpu: Cpu, gather: &Gather<'_>, sample: &Sample) -> Mat<A> {
+/// A wide one takes long, and is given up if `interrupted` says so.
+pub(crate) fn gram<A: Real + RealField>(
+    cpu: Cpu,
+    gather: &Gather<'_>,
+    sample: &Sample,
+    interrupted: impl Fn() -> bool,
+) -> Option<Mat<A>> {
     // Deep enough for the product to run at full speed, and no deeper than the cache holds.
     const BLOCK_ROWS: usize = 512;
     let (size, count) = (gather.data.columns() + 2, sample.rows.len());
-    let accumulate = |rows: &[usize], factors: &[f64], par: Par| {
-        let (mut sum, mut block) = (Mat::<A>::zeros(size, size), Block::<A>::default());
+    let accumulate = |sum: &mut Mat<A>, (rows, factors): (&[usize], &[f64]), par: Par| {
+        let mut block = Block::<A>::default();
         for (rows, factors) in rows.chunks(BLOCK_ROWS).zip(factors.chunks(BLOCK_ROWS)) {
             gather.fill(rows, factors, &mut block);
-            let (b, full) = (block.matrix(), BlockStructure::Rectangular);
-            let one = A::nearest(1.0);
-            matmul(&mut sum, BlockStructure::TriangularLower, Accum::Add, b.transpose(), full, b, full, one, par);
+            let (b, full, one) = (block.matrix(), BlockStructure::Rectangular, A::nearest(1.0));
+            matmul(sum.as_mut(), BlockStructure::TriangularLower, Accum::Add, b.transpose(), full, b, full, one, par);
         }
-        sum
     };
+    let shares = |rows: usize| sample.rows.chunks(rows).zip(sample.factors.chunks(rows));
+    let mut total = Mat::<A>::zeros(size, size);
 
     // Threads take rows and keep a sum each while those sums are small; after that they share one.
     let parts = ((8 << 20) / (size * size * size_of::<A>())).min(count / (2 * BLOCK_ROWS)).min(32);
-    if parts < 4 {
-        return cpu.threads.linear_algebra(count * size * size, |par| accumulate(&sample.rows, &sample.factors, par));
+    if parts >= 4 {
+        let sums = cpu.threads.map(shares(count.div_ceil(parts)), |share| {
+            let mut sum = Mat::zeros(size, size);
+            accumulate(&mut sum, share, Par::Seq);
+            sum
+        });
+        sums.into_iter().for_each(|sum| total += sum);
+        return Some(total);
     }
-    let share = count.div_ceil(parts);
-    let jobs = sample.rows.chunks(share).zip(sample.factors.chunks(share));
-    let sums = cpu.threads.map(jobs, |(rows, factors)| accumulate(rows, factors, Par::Seq));
-    let add = |mut total: Mat<A>, part: Mat<A>| {
-        total += part;
-        total
-    };
-    sums.into_iter().reduce(add).expect("a sample is never empty")
+    for share in shares(4 * BLOCK_ROWS) {
+        if interrupted() {
+            return None;
+        }
+        cpu.threads.linear_algebra(share.0.len() * size * size, |par| accumulate(&mut total, share, par));
+    }
+    Some(total)
 }

@@ -46,7 +46,7 @@ impl Gpu {
     }
 
     pub fn open(adapter: &Adapter) -> Result<Self> {
-        let handle = &handles()[adapter.index].1;
+        let (_, handle) = handles().get(adapter.index).ok_or_else(|| failure("the adapter is gone"))?;
         let (limits, features) = (handle.limits(), handle.features() & wgpu::Features::SUBGROUP);
         let descriptor = wgpu::DeviceDescriptor {
             required_features: features,
@@ -87,8 +87,6 @@ impl Gpu {
             (Ok(result), error) if !self.lost.load(Ordering::Relaxed) => error.map_or(result, |e| Err(failure(e))),
             _ => {
                 self.lost.store(true, Ordering::Relaxed);
-                // A pipeline that failed to build must not be served again.
-                lock(&self.pipelines).clear();
                 Err(failure("the device was lost"))
             }
         }
