@@ -151,6 +151,10 @@ fn column_types() {
     assert_eq!(coefficients("x,w,y\n1,2,2\n2,1,4\n3,0,99\n", "--target y --weights w"), json!({"x": 2.0}));
 
     assert_eq!(coefficients("d,y\n20240131,0\n20240201,2\n", "--target y --date-format %Y%m%d"), json!({"d": 2.0}));
+    assert_eq!(
+        coefficients("d,y\n2024/01/31,0\n1 Feb 2024,2\n\"February 3, 2024\",6\n", "--target y"),
+        json!({"d": 2.0})
+    );
     assert_eq!(coefficients("m,y\n2024-01,0\n2024-02,62\n", "--target y"), json!({"m": 2.0}));
     assert_eq!(coefficients("t,y\n06:00,0\n18:00,1\n", "--target y --date-format %H:%M"), json!({"t": 2.0}));
     assert_eq!(coefficients("g,y\n3G,1\n4G,3\n", "--target y"), json!({"g=4G": 2.0}));

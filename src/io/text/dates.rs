@@ -4,14 +4,19 @@ use jiff::civil::DateTime;
 use jiff::tz::Offset;
 use jiff::{Timestamp, fmt::strtime};
 
-/// The value of an ISO 8601 date, or of one in `format`. Times without an offset count as UTC.
+/// The forms besides ISO 8601 that cannot be read in two ways.
+const UNAMBIGUOUS: [&str; 6] = ["%Y/%m/%d", "%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%b %d, %Y", "%B %d, %Y"];
+
+/// The value of a date in `format` or in an unambiguous form. Times without an offset count as UTC.
 pub(in crate::io) fn parse(cell: &[u8], format: Option<&str>) -> Option<f64> {
     let text = str::from_utf8(cell).ok()?;
     let iso = |text: &str| {
         text.parse::<Timestamp>().ok().or_else(|| Offset::UTC.to_timestamp(text.parse::<DateTime>().ok()?).ok())
     };
     let month = || (text.len() == 7).then(|| iso(&format!("{text}-01"))).flatten();
-    format.and_then(|format| in_format(cell, format)).or_else(|| iso(text).or_else(month).map(days))
+    let has_digits = || cell.iter().filter(|byte| byte.is_ascii_digit()).count() >= 5;
+    let spelt_out = || has_digits().then(|| UNAMBIGUOUS.iter().find_map(|format| in_format(cell, format))).flatten();
+    format.and_then(|format| in_format(cell, format)).or_else(|| iso(text).or_else(month).map(days)).or_else(spelt_out)
 }
 
 /// The value of a date in `format`. A month counts as its first day, and a time alone is on day 0.
