@@ -30,8 +30,8 @@ class Problem:
 @dataclass
 class Contestant:
     name: str
-    run: Callable[[], np.ndarray]
-    """A fit or a descent returns the slopes, then the intercept."""
+    run: Callable[[], Any]
+    """A least-squares fit or a descent returns the slopes, then the intercept."""
 
 
 def missing_peers() -> list[str]:

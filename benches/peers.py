@@ -1,6 +1,7 @@
 """Time downslope against NumPy, scikit-learn, glum and PyTorch, per iteration and per fit.
 
     python benches/peers.py [--size MIB] [--columns 32,256] [--kinds f32,f64] [--json FILE] [--chart FILE]
+    python benches/peers.py --tasks models [--models logistic,lasso,fashion] [--shape 5000x40]
 
 Contestants take turns on the same arrays, and the median counts. A fit is timed from the array in host
 memory to the fitted model. downslope runs at its defaults. A peer counts only if it comes within 1e-6 of
@@ -11,12 +12,15 @@ import argparse
 import json
 import statistics
 import time
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 from peer_chart import draw
 from peer_contestants import Contestant, Problem, fitters, iterators, missing_peers, predictors
+from peer_models import MODELS, TOLERANCES, Match, fashion
 
 import downslope
 
@@ -36,10 +40,9 @@ class Result:
         return self.distance is None or self.distance <= CLOSE_ENOUGH
 
 
-def make_problem(mebibytes: float, columns: int, kind: str, seed: int) -> Problem:
+def make_problem(rows: int, columns: int, kind: str, seed: int) -> Problem:
     """Correlated columns, with singular values over a range of 30, and a noisy linear target."""
     dtype = np.dtype(np.float64 if kind == "f64" else np.float32)
-    rows = max(int(mebibytes * 2**20) // (columns * dtype.itemsize), 2)
     random = np.random.default_rng(seed)
     rotation = np.linalg.qr(random.standard_normal((columns, columns)))[0]
     mixing = (np.geomspace(1, 1 / 30, columns)[:, None] * rotation).astype(dtype)
@@ -90,6 +93,57 @@ def time_fits(name: str, problem: Problem, options: argparse.Namespace) -> list[
     return [Result("fit", name, *row) for row in zip((c.name for c in entered), times, distances, strict=True)]
 
 
+def time_match(name: str, match: Match, options: argparse.Namespace) -> list[Result]:
+    """Time each peer at the loosest tolerance that counts. One that takes `--patience` seconds gets no stricter one."""
+    optimum = match.objective(match.fit(match.ours), match.penalty(match.ours))
+
+    def distance(fitted: object) -> float:
+        penalty = match.penalty(fitted)
+        best = match.objective(match.fit(match.refit(fitted)), penalty) if match.refit else optimum
+        return match.objective(fitted, penalty) / best - 1
+
+    entered, distances = [Contestant("downslope", partial(match.fit, match.ours))], [distance(match.ours)]
+    slow: dict[str, float] = {}
+    for peer, make in match.peers.items():
+        for tolerance in TOLERANCES:
+            started = time.perf_counter()
+            fitted = match.fit(make(tol=tolerance))
+            seconds, reached = time.perf_counter() - started, distance(fitted)
+            if reached <= CLOSE_ENOUGH or seconds > options.patience:
+                break
+        entered.append(Contestant(f"{peer}, tol {tolerance:g}", partial(match.fit, make(tol=tolerance))))
+        distances.append(reached)
+        if seconds > 4:
+            slow[entered[-1].name] = seconds
+    quick = [contestant for contestant in entered if contestant.name not in slow]
+    times = slow | dict(zip((c.name for c in quick), race(quick, options.rounds, budget=3.0), strict=True))
+    return [
+        Result("fit", name, c.name, times[c.name], d - min(distances)) for c, d in zip(entered, distances, strict=True)
+    ]
+
+
+def matches(kind: str, options: argparse.Namespace) -> Iterator[tuple[str, Match]]:
+    for model in options.models.split(","):
+        if model == "fashion":
+            yield from fashion()
+            continue
+        make, *shape = MODELS[model]
+        rows, columns = map(int, options.shape.split("x")) if options.shape else shape
+        x = make_problem(rows, columns, kind, options.seed).x
+        yield f"{model}, {rows:,} x {columns:,}, {kind}", make(x, np.random.default_rng(options.seed + 1))
+
+
+def measurements(kind: str, options: argparse.Namespace) -> Iterator[list[Result]]:
+    measures = {"iteration": time_iterations, "fit": time_fits, "predict": time_predictions}
+    tasks = [measures[task] for task in options.tasks.split(",") if task != "models"]
+    for columns in map(int, options.columns.split(",") if tasks else ()):
+        rows = max(int(options.size * 2**20) // (columns * (8 if kind == "f64" else 4)), 2)
+        problem = make_problem(rows, columns, kind, options.seed)
+        yield from (measure(f"{rows:,} x {columns:,}, {kind}", problem, options) for measure in tasks)
+    if "models" in options.tasks:
+        yield from (time_match(name, match, options) for name, match in matches(kind, options))
+
+
 def time_iterations(name: str, problem: Problem, options: argparse.Namespace) -> list[Result]:
     """Time an iteration as the difference between a long descent and a short one, which removes the set-up."""
     results = []
@@ -126,7 +180,10 @@ def main() -> None:
     parser.add_argument("--size", type=float, default=512, help="MiB of X (default 512)")
     parser.add_argument("--columns", default="32,256,2048")
     parser.add_argument("--kinds", default="f32", help=f"any of {','.join(KINDS)}")
-    parser.add_argument("--tasks", default="iteration,fit", help="any of iteration,fit,predict")
+    parser.add_argument("--tasks", default="iteration,fit", help="any of iteration,fit,predict,models")
+    parser.add_argument("--models", default=",".join([*MODELS, "fashion"]), help="any of %(default)s")
+    parser.add_argument("--shape", help="ROWSxCOLUMNS for the models, in place of each one's own")
+    parser.add_argument("--patience", type=float, default=60, help="seconds after which a peer gets no stricter try")
     parser.add_argument("--fastest", dest="all", action="store_false", help="skip the peers that are never the fastest")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seed", type=int, default=0)
@@ -141,13 +198,9 @@ def main() -> None:
         print(f"{peer} is not installed, and is skipped")
     results: list[Result] = []
     for kind in options.kinds.split(","):
-        for columns in map(int, options.columns.split(",")):
-            problem = make_problem(options.size, columns, kind, options.seed)
-            for task in options.tasks.split(","):
-                measure = {"iteration": time_iterations, "fit": time_fits, "predict": time_predictions}[task]
-                measured = measure(f"{len(problem.y):,} x {columns:,}, {kind}", problem, options)
-                show(measured)
-                results += measured
+        for measured in measurements(kind, options):
+            show(measured)
+            results += measured
     options.json.write_text(json.dumps([asdict(result) for result in results], indent=1) + "\n")
     if bars := [(r.problem, r.contestant, r.seconds) for r in results if r.task == "fit" and r.counts()]:
         options.chart.write_text(draw(bars), encoding="utf-8")

@@ -10,10 +10,6 @@ struct Control {
     serial: u32,
     // J at the current parameters.
     value: f32,
-    // The length of the last step, relative to that of theta.
-    step: f32,
-    // The product of the last step and the gradient before it.
-    slope: f32,
     // The total weight of the rows in the last pass.
     weight: f32,
 }

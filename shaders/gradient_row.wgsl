@@ -21,7 +21,7 @@ fn main(
     }
     let thread = thread_index(invocation);
 
-    let intercept = parameter(COLUMNS);
+    let intercept = parameter(0u, COLUMNS);
     var slopes: array<vec4f, LOADS>;
     for (var k = 0u; k < LOADS; k++) {
         if has_vector(k, thread) {
@@ -39,14 +39,13 @@ fn main(
                 x[k] = data[start + k * THREADS + thread];
             }
         }
-        let target_and_weight = data[start + ROW_VECTORS];
 
         var products = vec4f();
         for (var k = 0u; k < LOADS; k++) {
             products = fma(x[k], slopes[k], products);
         }
         let score = sum_lanes(vec4f(dot(products, vec4f(1.0))), invocation).x + intercept;
-        let this_row = row_totals(score, target_and_weight);
+        let this_row = row_totals(score, row);
         for (var k = 0u; k < LOADS; k++) {
             gradient[k] = fma(this_row.xxxx, x[k], gradient[k]);
         }
@@ -54,9 +53,9 @@ fn main(
     }
 
     for (var k = 0u; k < LOADS; k++) {
-        write_gradient(group.x, 4u * (k * THREADS + thread), 1u, gradient[k]);
+        write_gradient(group.x, 0u, 4u * (k * THREADS + thread), 1u, COLUMNS, gradient[k]);
     }
     if thread == 0u {
-        write_totals(group.x, totals);
+        write_totals(group.x, 0u, totals);
     }
 }

@@ -27,9 +27,9 @@ fn by_rows(
                 products += select(vec4f(), data[start + vector] * parameters[vector], wanted == vector);
             }
         }
-        let score = sum_lanes(vec4f(dot(products, vec4f(1.0))), invocation).x + parameter(COLUMNS);
+        let score = sum_lanes(vec4f(dot(products, vec4f(1.0))), invocation).x + parameter(0u, COLUMNS);
         if thread == 0u {
-            residuals[row] = row_totals(score, data[start + ROW_VECTORS]);
+            residuals[row] = row_totals(score, row);
         }
     }
 }
@@ -55,8 +55,8 @@ fn main(
             totals += this_row;
         }
     }
-    write_gradient(group.y, 4u * global.x, 1u, gradient);
+    write_gradient(group.y, 0u, 4u * global.x, 1u, COLUMNS, gradient);
     if global.x == 0u {
-        write_totals(group.y, totals);
+        write_totals(group.y, 0u, totals);
     }
 }

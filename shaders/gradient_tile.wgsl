@@ -1,4 +1,4 @@
-// The fused pass for narrow and medium rows.
+// The fused pass for narrow and medium rows, with one output or a few.
 //
 // A vector holds one column of four rows. A team of LANES threads shares those rows, each thread
 // taking every LANES-th column, so a workgroup reads its tile front to back with no padding at
@@ -6,6 +6,16 @@
 
 const LOADS = (COLUMNS + LANES - 1u) / LANES;
 const GRADIENT_VECTORS = (LOADS + 3u) / 4u;
+
+var<private> scores: array<vec4f, OUTPUTS>;
+
+fn score_of(quad: u32, output: u32) -> vec4f {
+    return scores[output];
+}
+
+fn set_score(quad: u32, output: u32, score: vec4f) {
+    scores[output] = score;
+}
 
 // Whether this lane has a column for load `k`. Only the last load can lack one.
 fn has_column(k: u32, lane: u32) -> bool {
@@ -25,53 +35,62 @@ fn main(
     let team = thread % TEAMS;
     let lane = thread / TEAMS;
 
-    let intercept = parameter(COLUMNS);
-    var slopes: array<f32, LOADS>;
-    for (var k = 0u; k < LOADS; k++) {
-        if has_column(k, lane) {
-            slopes[k] = parameter(k * LANES + lane);
+    var intercepts: array<f32, OUTPUTS>;
+    var slopes: array<array<f32, LOADS>, OUTPUTS>;
+    for (var output = 0u; output < OUTPUTS; output++) {
+        intercepts[output] = parameter(output, COLUMNS);
+        for (var k = 0u; k < LOADS; k++) {
+            if has_column(k, lane) {
+                slopes[output][k] = parameter(output, k * LANES + lane);
+            }
         }
     }
 
-    var gradient: array<f32, 4u * GRADIENT_VECTORS>;
-    var totals = vec4f();
+    var gradient: array<array<f32, 4u * GRADIENT_VECTORS>, OUTPUTS>;
+    var totals: array<vec2f, OUTPUTS>;
+    var weight = 0.0;
     var x: array<vec4f, LOADS>;
     for (var tile = group.x; tile < shard.tiles; tile += groups.x) {
-        let start = tile * TILE_VECTORS;
         for (var k = 0u; k < LOADS; k++) {
             if has_column(k, lane) {
-                x[k] = data[start + k * THREADS + thread];
+                x[k] = data[tile * TILE_VECTORS + k * THREADS + thread];
             }
         }
-        let targets = data[start + COLUMNS * TEAMS + team];
-        let rows = 4u * (tile * TEAMS + team) + vec4u(0u, 1u, 2u, 3u);
-        var weights = select(vec4f(0.0), vec4f(1.0), rows < vec4u(shard.rows));
-        if WEIGHTED {
-            weights = data[start + (COLUMNS + 1u) * TEAMS + team];
-        }
+        let quad = tile * TEAMS + team;
+        let weights = weights_of(quad);
+        weight += dot(weights, ONE);
 
-        var scores = vec4f();
-        for (var k = 0u; k < LOADS; k++) {
-            scores = fma(x[k], vec4f(slopes[k]), scores);
+        for (var output = 0u; output < OUTPUTS; output++) {
+            var products = ZERO;
+            for (var k = 0u; k < LOADS; k++) {
+                products = fma(x[k], vec4f(slopes[output][k]), products);
+            }
+            scores[output] = sum_lanes(products, invocation) + intercepts[output];
         }
-        let losses = loss(sum_lanes(scores, invocation) + intercept, targets);
-        let residuals = losses.derivative * weights;
-        for (var k = 0u; k < LOADS; k++) {
-            gradient[k] += dot(residuals, x[k]);
+        if SOFTMAX {
+            log_softmax(quad);
         }
-        totals += vec4f(dot(losses.derivative, weights), dot(losses.value, weights), dot(weights, vec4f(1.0)), 0.0);
+        for (var output = 0u; output < OUTPUTS; output++) {
+            let terms = weighted_loss(quad, output, scores[output], weights);
+            for (var k = 0u; k < LOADS; k++) {
+                gradient[output][k] += dot(terms.derivative, x[k]);
+            }
+            totals[output] += vec2f(dot(terms.derivative, ONE), dot(terms.value, ONE));
+        }
     }
 
     // The threads of one lane are neighbours, and hold the same columns of different rows.
-    for (var v = 0u; v < GRADIENT_VECTORS; v++) {
-        let k = 4u * v;
-        let sum = sum_run(vec4f(gradient[k], gradient[k + 1u], gradient[k + 2u], gradient[k + 3u]), thread, TEAMS);
-        if team == 0u {
-            write_gradient(group.x, k * LANES + lane, LANES, sum);
+    for (var output = 0u; output < OUTPUTS; output++) {
+        let own = &gradient[output];
+        for (var k = 0u; k < 4u * GRADIENT_VECTORS; k += 4u) {
+            let sum = sum_run(vec4f(own[k], own[k + 1u], own[k + 2u], own[k + 3u]), thread, TEAMS);
+            if team == 0u {
+                write_gradient(group.x, output, k * LANES + lane, LANES, COLUMNS, sum);
+            }
         }
-    }
-    totals = sum_run(totals, thread, TEAMS);
-    if thread == 0u {
-        write_totals(group.x, totals);
+        let sum = sum_run(vec4f(totals[output], weight, 0.0), thread, TEAMS);
+        if thread == 0u {
+            write_totals(group.x, output, sum);
+        }
     }
 }

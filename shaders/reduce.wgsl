@@ -8,11 +8,15 @@ const ENTRIES = 8u;
 const SLICES = THREADS / ENTRIES;
 
 @compute @workgroup_size(THREADS)
-fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) thread: u32) {
+fn main(
+    @builtin(workgroup_id) group: vec3u,
+    @builtin(num_workgroups) groups: vec3u,
+    @builtin(local_invocation_index) thread: u32,
+) {
     let width = arrayLength(&sums);
     let count = arrayLength(&partials) / width;
     let slice = thread / ENTRIES;
-    let entry = group.x * ENTRIES + thread % ENTRIES;
+    let entry = (group.y * groups.x + group.x) * ENTRIES + thread % ENTRIES;
 
     // Four rows at a time, to overlap their loads.
     var sum = vec4f();

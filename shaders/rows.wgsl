@@ -1,5 +1,5 @@
-// What every gradient kernel reads and writes. The host prepends COLUMNS, THREADS, LANES, WEIGHTED
-// and TILE_VECTORS; `src/engine/gpu/layout.rs` describes the tiles.
+// What every gradient kernel reads and writes. The host prepends COLUMNS, OUTPUTS, THREADS, LANES,
+// TILE_VECTORS and SOFTMAX; `src/engine/gpu/layout.rs` describes the tiles.
 
 // One buffer of rows. X needs several when it is larger than a binding may be.
 struct Shard {
@@ -7,45 +7,90 @@ struct Shard {
     tiles: u32,
     // The row of `partials` that this shard's first workgroup writes.
     first_partial: u32,
-    padding: u32,
+    // Whether it adds to what that row holds.
+    accumulates: u32,
+    // The vectors of one plane of `labels`.
+    plane: u32,
+    has_weights: u32,
+    has_offsets: u32,
+    loss_parameter: f32,
 }
 
 @group(0) @binding(0) var<storage, read> control: Control;
-// The slopes, then the intercept, then zeros.
+// For each output: the slopes, the intercept, then zeros up to a whole vector.
 @group(0) @binding(1) var<storage, read> parameters: array<vec4f>;
-// A row for each workgroup: the gradient by each slope, then its totals.
+// A row for each workgroup: each output's gradient, then each output's loss, then the weight.
 @group(0) @binding(2) var<storage, read_write> partials: array<f32>;
 @group(0) @binding(3) var<storage, read> data: array<vec4f>;
 @group(0) @binding(4) var<uniform> shard: Shard;
+// Planes with one number a row: the weights, any offsets, then each target.
+@group(0) @binding(6) var<storage, read> labels: array<vec4f>;
 
 // The vectors that hold one row's features, where rows are stored whole.
 const ROW_VECTORS = (COLUMNS + 3u) / 4u;
+const OUTPUT_VECTORS = COLUMNS / 4u + 1u;
+const GRADIENT = OUTPUTS * (COLUMNS + 1u);
 
-fn parameter(index: u32) -> f32 {
-    return parameters[index / 4u][index % 4u];
+fn parameter(output: u32, index: u32) -> f32 {
+    return parameters[output * OUTPUT_VECTORS + index / 4u][index % 4u];
+}
+
+// The weights of rows `4 * quad` to `4 * quad + 3`.
+fn weights_of(quad: u32) -> vec4f {
+    if shard.has_weights != 0u {
+        return labels[quad];
+    }
+    return select(ZERO, ONE, 4u * quad + vec4u(0u, 1u, 2u, 3u) < vec4u(shard.rows));
+}
+
+// The weighted loss of one output of those rows.
+fn weighted_loss(quad: u32, output: u32, scores: vec4f, weights: vec4f) -> Loss {
+    var wanted = labels[(1u + shard.has_offsets + select(output, 0u, SOFTMAX)) * shard.plane + quad];
+    if SOFTMAX {
+        wanted = select(ZERO, ONE, wanted == vec4f(f32(output)));
+    }
+    var offsets = ZERO;
+    if shard.has_offsets != 0u {
+        offsets = labels[shard.plane + quad];
+    }
+    let terms = loss(scores + offsets, wanted, shard.loss_parameter);
+    // A row without weight may hold anything, and 0 * infinity is not 0.
+    return Loss(select(ZERO, terms.value * weights, weights > ZERO), select(ZERO, terms.derivative * weights, weights > ZERO));
 }
 
 // The totals of a row stored whole: its weighted residual, its weighted loss, and its weight.
-fn row_totals(score: f32, target_and_weight: vec4f) -> vec4f {
-    let row = loss(vec4f(score), target_and_weight.xxxx);
-    return vec4f(row.derivative.x, row.value.x, 1.0, 0.0) * target_and_weight.y;
+fn row_totals(score: f32, row: u32) -> vec4f {
+    let weights = weights_of(row / 4u);
+    let terms = weighted_loss(row / 4u, 0u, vec4f(score), weights);
+    return vec4f(terms.derivative[row % 4u], terms.value[row % 4u], weights[row % 4u], 0.0);
 }
 
 fn write_partial(group: u32, index: u32, value: f32) {
-    partials[(shard.first_partial + group) * (COLUMNS + 3u) + index] = value;
+    let at = (shard.first_partial + group) * (GRADIENT + OUTPUTS + 1u) + index;
+    if shard.accumulates != 0u {
+        partials[at] += value;
+    } else {
+        partials[at] = value;
+    }
 }
 
-// Writes the gradient by the columns `first`, `first + stride`, ... that exist.
-fn write_gradient(group: u32, first: u32, stride: u32, gradient: vec4f) {
+// Writes an output's gradient by the columns `first`, `first + stride`, ... that lie before `end`.
+fn write_gradient(group: u32, output: u32, first: u32, stride: u32, end: u32, gradient: vec4f) {
     for (var k = 0u; k < 4u; k++) {
-        if first + k * stride < COLUMNS {
-            write_partial(group, first + k * stride, gradient[k]);
+        if first + k * stride < end {
+            write_partial(group, output * (COLUMNS + 1u) + first + k * stride, gradient[k]);
         }
     }
 }
 
-fn write_totals(group: u32, totals: vec4f) {
-    write_partial(group, COLUMNS, totals.x);
-    write_partial(group, COLUMNS + 1u, totals.y);
-    write_partial(group, COLUMNS + 2u, totals.z);
+fn write_loss(group: u32, output: u32, value: f32, weight: f32) {
+    write_partial(group, GRADIENT + output, value);
+    if output == 0u {
+        write_partial(group, GRADIENT + OUTPUTS, weight);
+    }
+}
+
+fn write_totals(group: u32, output: u32, totals: vec4f) {
+    write_partial(group, output * (COLUMNS + 1u) + COLUMNS, totals.x);
+    write_loss(group, output, totals.y, totals.z);
 }

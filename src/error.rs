@@ -17,7 +17,7 @@ pub enum Error {
     #[error("{array}[{row}{}] is {}", column.map_or(String::new(), |j| format!(", {j}")),
         if value.is_nan() { "NaN" } else { "infinity" })]
     NotFinite {
-        /// `X`, `y` or `weights`.
+        /// `X`, `y`, `weights` or `offset`.
         array: &'static str,
         /// The row, counted from 0.
         row: usize,
@@ -64,6 +64,10 @@ pub enum Error {
         safe_rate: f64,
     },
 
+    /// The check of [`Trainer::interrupt_when`](crate::Trainer::interrupt_when) ended work that has no partial result.
+    #[error("interrupted")]
+    Interrupted,
+
     /// A file could not be read or written.
     #[error("cannot {action} {}: {cause}", path.display())]
     Io {
@@ -88,7 +92,7 @@ impl Error {
             Self::Diverged { safe_rate, .. } => {
                 Some(format!("a learning rate of {safe_rate:?} works; or give none, and one is picked for you"))
             }
-            Self::Shape(_) | Self::InvalidOption { .. } | Self::Io { .. } => None,
+            Self::Shape(_) | Self::InvalidOption { .. } | Self::Interrupted | Self::Io { .. } => None,
         }
     }
 

@@ -31,15 +31,18 @@ mod problem;
 mod solver;
 mod threads;
 
-pub use data::{Column, Conventions, Dataset, Encoding, Matrix, Precision, Real, Schema, Vector};
+pub use data::{ClassWeights, Column, Conventions, Dataset, Encoding, Matrix, Offset, Precision, Real, Schema, Vector};
 pub use engine::gpu::{Adapter, AdapterKind, adapters};
 pub use engine::{Device, DeviceKind, Placement};
 pub use error::{Error, Result};
-pub use fit::{Fit, Init, Iteration, Loaded, Minimum, Notice, Report, Solver, Trainer};
-pub use model::{Metrics, Model, Tally, predict_into};
+pub use fit::{
+    CrossValidation, Estimate, Fit, Grid, Inference, Init, Iteration, Loaded, Minimum, Notice, Path, PathFit, Report,
+    Search, Solver, Split, StdErrors, Trainer, Validated,
+};
+pub use model::{Metrics, Model, Tally, scores_into};
 use number::rounded;
 pub use objective::Objective;
-pub use problem::Stop;
+pub use problem::{Loss, Penalty, Stop};
 
 #[cfg(feature = "cli")]
 #[doc(hidden)]

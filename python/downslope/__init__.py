@@ -13,20 +13,43 @@ from . import _core
 from ._core import DivergenceError, GpuError
 
 if TYPE_CHECKING:
-    from ._least_squares import LinearRegression, Ridge
+    from ._amounts import GammaRegressor, HuberRegression, PoissonRegressor, TweedieRegressor
+    from ._lasso import ElasticNet, ElasticNetCV, Lasso, LassoCV
+    from ._least_squares import LinearRegression, Ridge, RidgeCV
+    from ._logistic import LogisticRegression, LogisticRegressionCV
     from ._saved import SavedModel, load
 
 __version__: str = _core.VERSION
-__all__ = ["DivergenceError", "GpuError", "LinearRegression", "Ridge", "SavedModel", "adapters", "load"]
+__all__ = [
+    "DivergenceError",
+    "ElasticNet",
+    "ElasticNetCV",
+    "GammaRegressor",
+    "GpuError",
+    "HuberRegression",
+    "Lasso",
+    "LassoCV",
+    "LinearRegression",
+    "LogisticRegression",
+    "LogisticRegressionCV",
+    "PoissonRegressor",
+    "Ridge",
+    "RidgeCV",
+    "SavedModel",
+    "TweedieRegressor",
+    "adapters",
+    "load",
+]
 
 # These import scikit-learn, which takes longer than most runs of the `downslope` command.
-_MODULES = {"LinearRegression": "_least_squares", "Ridge": "_least_squares", "SavedModel": "_saved", "load": "_saved"}
+_MODULES = ("_least_squares", "_logistic", "_lasso", "_amounts", "_saved")
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _MODULES:
+    if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f".{_MODULES[name]}", __name__), name)
+    modules = (importlib.import_module(f".{module}", __name__) for module in _MODULES)
+    return next(getattr(module, name) for module in modules if hasattr(module, name))
 
 
 def __dir__() -> list[str]:

@@ -1,13 +1,16 @@
-"""Turning what users pass into arrays that the core can borrow.
+"""Turning what users pass into arrays that the core can borrow, and its scores into predictions.
 
-Nothing here reads the values: the core finds NaN and infinity during its own first pass.
+Nothing here reads the values of X: the core finds NaN and infinity during its own first pass.
 """
 
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from sklearn.utils import check_array
+from sklearn.utils import assert_all_finite, check_array, column_or_1d
+from sklearn.utils.multiclass import check_classification_targets
+
+from . import _core
 
 _FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
 
@@ -31,12 +34,56 @@ def as_floats(values: ArrayLike, name: str, *, ensure_2d: bool, estimator: objec
     return array if array.flags.aligned else array.copy()
 
 
-def as_weights(sample_weight: ArrayLike | None, rows: int) -> NDArray[Any] | None:
-    if sample_weight is None:
+def as_row_values(values: ArrayLike | None, name: str, rows: int) -> NDArray[Any] | None:
+    """Return a float for each row, from as many or from one for all."""
+    if values is None:
         return None
-    if np.isscalar(sample_weight):
-        return np.full(rows, sample_weight, dtype=np.float64)
-    weights = as_floats(sample_weight, "sample_weight", ensure_2d=False)
-    if weights.shape != (rows,):
-        raise ValueError(f"sample_weight.shape == {weights.shape}, expected {(rows,)}")
-    return weights
+    if np.isscalar(values):
+        return np.full(rows, values, dtype=np.float64)
+    array = as_floats(values, name, ensure_2d=False)
+    if array.shape != (rows,):
+        raise ValueError(f"{name}.shape == {array.shape}, expected {(rows,)}")
+    return array
+
+
+def as_classes(y: ArrayLike) -> tuple[NDArray[Any], NDArray[np.intp]]:
+    """Return the sorted labels, and the position among them of each row's."""
+    labels = column_or_1d(y, warn=True)
+    # Counting small whole numbers takes a tenth of the time of sorting them.
+    if labels.dtype.kind in "biuf" and labels.size and labels.min() >= -1 and labels.max() < 1 << 16:
+        codes = labels.astype(np.intp)
+        if labels.dtype.kind != "f" or np.array_equal(codes, labels):
+            codes += 1
+            present = np.bincount(codes) > 0
+            return (np.flatnonzero(present) - 1).astype(labels.dtype), (present.cumsum() - 1).take(codes)
+    assert_all_finite(labels, input_name="y")
+    check_classification_targets(labels)
+    return np.unique(labels, return_inverse=True)
+
+
+def scores(
+    x: Any, coef: ArrayLike, intercept: ArrayLike, offset: ArrayLike | None, needs_offset: bool, threads: int | None
+) -> NDArray[Any]:
+    """Return ``x @ coef.T + intercept + offset``, with a column for each output."""
+    if needs_offset and offset is None:
+        raise ValueError("the model was fitted with an offset; pass offset= here too, or offset=0 for none")
+    coefficients = np.atleast_2d(np.ascontiguousarray(coef, dtype=np.float64))
+    found = _core.scores(x, coefficients, np.zeros(len(coefficients)) + np.asarray(intercept, np.float64), threads)
+    if (offsets := as_row_values(offset, "offset", len(found))) is not None:
+        assert_all_finite(offsets, input_name="offset")
+        found += offsets[:, np.newaxis]
+    return found
+
+
+def responses(scores: NDArray[Any], loss: str) -> NDArray[Any]:
+    """Turn `scores` into expected targets, or into a column of probabilities for each class."""
+    if loss in ("squared", "huber"):
+        return scores
+    found = np.hstack([-scores, scores], dtype=np.float64) if loss == "logistic" else scores.astype(np.float64)
+    _core.respond(loss, found.reshape(-1, found.shape[1] if loss == "multinomial" else 1))
+    return found.astype(scores.dtype, copy=False)
+
+
+def likeliest(scores: NDArray[Any]) -> NDArray[np.intp]:
+    """Return the position of each row's likeliest class."""
+    return (scores[:, 0] > 0).astype(np.intp) if scores.shape[1] == 1 else np.asarray(scores.argmax(axis=1))

@@ -4,171 +4,107 @@ import json
 import os
 import sys
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from numbers import Integral, Real
-from typing import Any, Self
+from typing import Any, ClassVar, TypeVar, dataclass_transform
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
+from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.utils import check_random_state, check_scalar
 from sklearn.utils.validation import validate_data
 
 from . import _core
-from ._arrays import as_floats, as_weights
+from ._arrays import as_floats, as_row_values, scores
+from ._inputs import Data, Options
+from ._search import Search
 
 # scikit-learn's solvers all minimise the same objective, so their names all mean "auto".
-_SOLVERS = ("auto", "gd", "svd", "cholesky", "lsqr", "sparse_cg", "sag", "saga", "lbfgs")
+_SOLVERS = "auto gd svd cholesky lsqr sparse_cg sag saga lbfgs liblinear newton-cg newton-cholesky".split()  # noqa: SIM905
+
+_Class = TypeVar("_Class")
 
 
-@dataclass
-class Options:
-    """The options of one fit, as the core takes them."""
-
-    alpha: float
-    intercept: bool
-    positive: bool
-    gradient_descent: bool
-    learning_rate: float | None
-    max_iter: int | None
-    tol: float | None
-    seed: int
-    device: str
-    threads: int | None
+@dataclass_transform(kw_only_default=True, eq_default=False, field_specifiers=(field,))
+def parameters(cls: type[_Class]) -> type[_Class]:
+    """Give an estimator the constructor that its annotated parameters, and those of its bases, call for."""
+    return dataclass(cls, kw_only=True, repr=False, eq=False)
 
 
-class LinearEstimator(MultiOutputMixin, RegressorMixin, BaseEstimator):
-    fit_intercept: bool
-    positive: bool
-    solver: str
-    learning_rate: float | None
-    max_iter: int | None
-    tol: float | None
-    random_state: int | np.random.RandomState | None
-    device: str
-    n_jobs: int | None
-    verbose: int
+def check_number(value: Any, name: str, most: float = np.inf) -> float:
+    """Return `value`, if it is a finite number from 0 to `most`."""
+    if not (isinstance(value, Real) and 0 <= float(value) <= most and np.isfinite(float(value))):
+        limits = "of 0 or more" if most == np.inf else f"from 0 to {most}"
+        raise ValueError(f"{name} must be a finite number {limits}, not {value!r}")
+    return float(value)
 
-    coef_: NDArray[np.float64]
-    intercept_: float | NDArray[np.float64]
-    n_features_in_: int
-    feature_names_in_: NDArray[np.object_]
-    n_iter_: int | NDArray[np.int64]
-    loss_curve_: list[float] | list[list[float]]
-    report_: dict[str, Any]
 
-    def _alphas(self, targets: int) -> list[float]:
-        """Return scikit-learn's ridge penalty for each target."""
-        return [0.0] * targets
+@parameters
+class LinearEstimator(BaseEstimator):
+    """The parameters and attributes of every estimator, which :class:`LinearRegression` describes."""
 
-    def _keeps_target_axis(self, y: NDArray[Any]) -> bool:
-        return y.ndim == 2
+    fit_intercept: bool = True
+    solver: str = "auto"
+    learning_rate: float | None = None
+    max_iter: int | None = None
+    tol: float | None = None
+    random_state: int | np.random.RandomState | None = None
+    device: str = "auto"
+    n_jobs: int | None = None
+    verbose: int = 0
 
-    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """Fit the model.
+    #: Whether scikit-learn adds this estimator's penalty to the sum of the losses, rather than to their mean.
+    _against_sum: ClassVar[bool] = False
 
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-            Contiguous float32 and float64 arrays are used in place and never changed.
-        y : array-like of shape (n_samples,) or (n_samples, n_targets)
-        sample_weight : array-like of shape (n_samples,), optional
-
-        Returns
-        -------
-        self
-        """
-        self._check_parameters()
-        x = as_floats(X, "X", ensure_2d=True, estimator=self)
-        validate_data(self, X if hasattr(X, "columns") else x, y, skip_check_array=True)
-        targets = as_floats(y, "y", ensure_2d=False, estimator=self)
-        weights = as_weights(sample_weight, len(x))
-        names = self.feature_names_in_.tolist() if hasattr(self, "feature_names_in_") else None
-
-        columns = targets.reshape(len(targets), -1).T
-        models, reports, curves = [], [], []
-        for column, alpha in zip(columns, self._alphas(len(columns)), strict=True):
-            progress = _show_progress if self.verbose else None
-            model, text, stop, curve = _core.fit(x, column, weights, names, self._options(alpha), progress)
-            report = json.loads(text)
-            if self.verbose:
-                print(f"{stop}; {report['passes']} passes on {report['device']['name']}", file=sys.stderr)
-            if not report["converged"]:
-                warnings.warn(f"The fit did not converge: {stop}.", ConvergenceWarning, stacklevel=2)
-            models.append(model)
-            reports.append(report)
-            curves.append(curve)
-
-        # The fit of a sample that solver "auto" starts from counts as an iteration, if none follows.
-        iterations = [max(report["iterations"], 1) for report in reports]
-        self._model, self._target = models[0], str(getattr(y, "name", None) or "y")
-        if self._keeps_target_axis(targets):
-            self.coef_ = np.array([model.coefficients for model in models])
-            self.n_iter_, self.loss_curve_, self.report_ = np.array(iterations), curves, _merge(reports, y)
-        else:
-            self.coef_ = models[0].coefficients
-            self.n_iter_, self.loss_curve_, self.report_ = iterations[0], curves[0], reports[0]
-        intercepts = [model.intercept for model in models]
-        self.intercept_ = np.array(intercepts) if targets.ndim == 2 and self.fit_intercept else intercepts[0]
-        return self
-
-    def predict(self, X: ArrayLike) -> NDArray[Any]:
-        """Predict the target of each row of `X`.
-
-        Returns
-        -------
-        ndarray of shape (n_samples,) or (n_samples, n_targets)
-            It is float32 if `X` is. Sums are taken in float64 either way.
-        """
+    @property
+    def report_(self) -> dict[str, Any]:
+        """The fields of ``downslope train --json``. Naming a million coefficients takes a while, so it waits."""
         self._check_fitted()
-        if hasattr(X, "columns"):
-            validate_data(self, X, reset=False, skip_check_array=True)
-        x = as_floats(X, "X", ensure_2d=True, estimator=self)
-        is_usual = x.shape[1] == self.coef_.shape[-1] and not hasattr(self, "feature_names_in_")
-        if not (is_usual or hasattr(X, "columns")):
-            validate_data(self, x, reset=False, skip_check_array=True)
-
-        coefficients, threads = np.ascontiguousarray(self.coef_, dtype=np.float64), self._threads()
-        if coefficients.ndim == 1:
-            return _core.predict(x, coefficients, np.asarray(self.intercept_).item(), threads)
-        intercepts = np.broadcast_to(self.intercept_, len(coefficients))
-        return np.column_stack(
-            [_core.predict(x, *model, threads) for model in zip(coefficients, intercepts, strict=True)]
-        )
+        return {**json.loads(self._model.parameters()), **self._account}
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model as the JSON that ``downslope predict`` and :func:`downslope.load` read."""
         self._check_fitted()
-        if self.coef_.size != self.n_features_in_:
-            raise ValueError("a model file holds one target; fit and save each by itself, or use pickle")
-        self._model.replace(self._target, np.asarray(self.intercept_).item(), self.coef_.ravel().tolist()).save(path)
-
-    def _check_fitted(self) -> None:
-        if not self.__sklearn_is_fitted__():
-            raise NotFittedError(f"This {type(self).__name__} instance is not fitted yet. Call 'fit' first.")
+        self._present_model().save(path)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "coef_")
 
-    def _check_parameters(self) -> None:
-        check_scalar(self.fit_intercept, "fit_intercept", (bool, np.bool_))
-        check_scalar(self.positive, "positive", (bool, np.bool_))
-        check_scalar(self.device, "device", str)
-        for name, kind in (("learning_rate", Real), ("tol", Real), ("max_iter", Integral)):
-            if getattr(self, name) is not None:
-                check_scalar(getattr(self, name), name, kind, min_val=0)
-        if self.n_jobs is not None:
-            check_scalar(self.n_jobs, "n_jobs", Integral)
-        if self.solver not in _SOLVERS:
-            raise ValueError(f"solver must be one of {', '.join(_SOLVERS)}, not {self.solver!r}")
+    def _features(self, X: ArrayLike, y: ArrayLike) -> Any:
+        """Check the parameters, note the columns, and return X as the core takes it."""
+        self._check_parameters()
+        x = as_floats(X, "X", ensure_2d=True, estimator=self)
+        validate_data(self, X if hasattr(X, "columns") else x, y, skip_check_array=True)
+        return x
 
-    def _options(self, alpha: float) -> Options:
+    def _data(
+        self, x: Any, y: ArrayLike, targets: NDArray[Any], weights: ArrayLike | None, offset: ArrayLike | None
+    ) -> Data:
+        """Put a data set together. `targets` are the numbers that `y` stands for."""
+        columns, rows = targets.reshape(len(targets), -1), x.shape[0]
+        unnamed = [getattr(y, "name", None) or "y"] if columns.shape[1] == 1 else range(columns.shape[1])
+        return Data(
+            x=x,
+            y=columns,
+            weights=as_row_values(weights, "sample_weight", rows),
+            offsets=as_row_values(offset, "offset", rows),
+            feature_names=self.feature_names_in_.tolist() if hasattr(self, "feature_names_in_") else None,
+            target_names=[str(name) for name in getattr(y, "columns", unnamed)],
+            classes=[],
+        )
+
+    def _options(self, loss: tuple[str, float | None], penalty: tuple[float, float] = (0.0, 0.0)) -> Options:
         descends = self.solver == "gd" or self.learning_rate is not None
+        std_errors = getattr(self, "std_errors", None)
         return Options(
-            alpha=alpha,
+            loss=loss,
+            penalty=penalty,
+            against_sum=self._against_sum,
             intercept=bool(self.fit_intercept),
-            positive=bool(self.positive),
+            positive=bool(getattr(self, "positive", False)),
+            std_errors="classical" if std_errors is True else std_errors or None,
+            start=self._present_model() if getattr(self, "warm_start", False) and hasattr(self, "_model") else None,
             gradient_descent=descends,
             learning_rate=self.learning_rate,
             max_iter=self.max_iter,
@@ -179,6 +115,74 @@ class LinearEstimator(MultiOutputMixin, RegressorMixin, BaseEstimator):
             threads=self._threads(),
         )
 
+    def _train(self, data: Data, options: Options, search: Search | None = None) -> None:
+        """Fit, and set the attributes. Those of the parameters have a row for each output."""
+        fit = _core.fit(data, options, search, _show_progress if self.verbose else None)
+        account: dict[str, Any] = json.loads(fit.account)
+        if self.verbose:
+            print(f"{fit.stop}; {account['passes']} passes on {account['device']['name']}", file=sys.stderr)
+        if not account["converged"]:
+            message = "; ".join([f"The fit did not converge: {fit.stop}", *account["notices"]])
+            warnings.warn(message, ConvergenceWarning, stacklevel=4)
+        self._model: _core.Model = fit.model
+        self._account = account
+        self.intercept_: Any = fit.model.intercepts
+        self.coef_: NDArray[np.float64] = fit.model.coefficients.reshape(len(self.intercept_), -1)
+        # The fit of a sample that solver "auto" starts from counts as an iteration, if none follows.
+        self.n_iter_: Any = max(account["iterations"], 1)
+        self.loss_curve_: list[Any] = fit.history
+        self._estimates = np.reshape(fit.estimates, (len(self.coef_), -1, 4)) if fit.estimates else None
+
+    def _train_each(self, data: Data, options: Options, penalties: list[tuple[float, float]]) -> None:
+        """As `_train`, for targets that cannot share their passes."""
+        fits = []
+        for k, (name, penalty) in enumerate(zip(data.target_names, penalties, strict=True)):
+            alone = replace(data, y=data.y[:, k : k + 1], target_names=[name])
+            self._train(alone, replace(options, penalty=penalty, start=None))
+            fits.append((self.coef_[0], self.intercept_[0], self.n_iter_, self.loss_curve_, self._account))
+        coefficients, intercepts, iterations, curves, accounts = zip(*fits, strict=True)
+        self.coef_, self.intercept_, self.n_iter_ = np.array(coefficients), np.array(intercepts), np.array(iterations)
+        self._model = self._model.replace(data.target_names, intercepts, self.coef_.ravel())
+        self.loss_curve_, self._account = list(curves), _merge(accounts)
+
+    def _scores(self, X: ArrayLike, offset: ArrayLike | None) -> NDArray[Any]:
+        """Return a column of scores for each output. They follow ``coef_``, which users may change."""
+        self._check_fitted()
+        if hasattr(X, "columns"):
+            validate_data(self, X, reset=False, skip_check_array=True)
+        x = as_floats(X, "X", ensure_2d=True, estimator=self)
+        is_usual = x.shape[1] == self.coef_.shape[-1] and not hasattr(self, "feature_names_in_")
+        if not (is_usual or hasattr(X, "columns")):
+            validate_data(self, x, reset=False, skip_check_array=True)
+        needs_offset = hasattr(self, "_model") and self._model.has_offset
+        return scores(x, self.coef_, self.intercept_, offset, needs_offset, self._threads())
+
+    def _present_model(self) -> _core.Model:
+        intercepts = np.zeros(len(self._model.intercepts)) + self.intercept_
+        coefficients = np.asarray(self.coef_, dtype=np.float64).ravel()
+        return self._model.replace(self._model.targets, intercepts.tolist(), coefficients)
+
+    def _check_fitted(self) -> None:
+        if not self.__sklearn_is_fitted__():
+            raise NotFittedError(f"This {type(self).__name__} instance is not fitted yet. Call 'fit' first.")
+
+    def _check_parameters(self) -> None:
+        for name in ("fit_intercept", "positive"):
+            check_scalar(getattr(self, name, False), name, (bool, np.bool_))
+        check_scalar(self.device, "device", str)
+        for name, kind in (("learning_rate", Real), ("tol", Real), ("max_iter", Integral)):
+            if getattr(self, name) is not None:
+                check_scalar(getattr(self, name), name, kind, min_val=0)
+        if self.n_jobs is not None:
+            check_scalar(self.n_jobs, "n_jobs", Integral)
+        if self.solver not in _SOLVERS:
+            raise ValueError(f"solver must be one of {', '.join(_SOLVERS)}, not {self.solver!r}")
+        if self.solver == "liblinear" and self.fit_intercept:
+            message = 'solver="liblinear" means "auto" here; liblinear would have penalised the intercept too'
+            warnings.warn(message, stacklevel=4)
+        if (kind_of_errors := getattr(self, "std_errors", None)) not in (None, False, True, "classical", "robust"):
+            raise ValueError(f'std_errors must be None, "classical" or "robust", not {kind_of_errors!r}')
+
     def _threads(self) -> int | None:
         if self.n_jobs is None or self.n_jobs == -1:
             # joblib sets this in its workers, so that together they do not oversubscribe the cores.
@@ -187,17 +191,52 @@ class LinearEstimator(MultiOutputMixin, RegressorMixin, BaseEstimator):
         return self.n_jobs if self.n_jobs > 0 else max((os.cpu_count() or 1) + 1 + self.n_jobs, 1)
 
 
+@parameters
+class WithStdErrors(LinearEstimator):
+    """The parameter ``std_errors``, and the attributes that it brings."""
+
+    std_errors: str | bool | None = None
+
+    @property
+    def std_errors_(self) -> NDArray[np.float64]:
+        """The standard error of each entry of ``coef_``, or NaN where it cannot be estimated."""
+        return self._figures()[:, :-1, 0].reshape(self.coef_.shape)
+
+    @property
+    def p_values_(self) -> NDArray[np.float64]:
+        """The two-sided p-value of each entry of ``coef_``."""
+        return self._figures()[:, :-1, 1].reshape(self.coef_.shape)
+
+    @property
+    def intervals_(self) -> NDArray[np.float64]:
+        """The 95% confidence interval of each entry of ``coef_``, along one more axis."""
+        return self._figures()[:, :-1, 2:].reshape(*self.coef_.shape, 2)
+
+    @property
+    def intercept_std_error_(self) -> Any:
+        """The standard error of ``intercept_``. Its p-value and its interval are in ``report_``."""
+        errors = self._figures()[:, -1, 0]
+        return errors if np.ndim(self.intercept_) else errors.item()
+
+    def _figures(self) -> NDArray[np.float64]:
+        self._check_fitted()
+        if self._estimates is None:
+            raise AttributeError('there are no standard errors; fit with std_errors="classical" or "robust"')
+        return self._estimates
+
+
 def _show_progress(iteration: int, objective: float) -> None:
     print(f"iteration {iteration}: J = {objective:.9g}", file=sys.stderr)
 
 
-def _merge(reports: list[dict[str, Any]], y: ArrayLike) -> dict[str, Any]:
-    """Make one report of those for several targets: what differs by target gains a level keyed by its name."""
-    names = [str(name) for name in getattr(y, "columns", range(len(reports)))]
-    merged = dict(min(reports, key=lambda report: report["converged"]))
-    for key in ("intercept", "coefficients", "metrics"):
-        merged[key] = {name: report[key] for name, report in zip(names, reports, strict=True)}
+def _merge(accounts: tuple[dict[str, Any], ...]) -> dict[str, Any]:
+    """Make one account of the fits of several targets. Its metrics and penalties are their means."""
+    merged = dict(min(accounts, key=lambda account: account["converged"]))
     for key in ("objective", "iterations", "passes", "gpu_passes"):
-        merged[key] = sum(report[key] for report in reports)
-    merged["seconds"] = {"read": 0.0, "fit": sum(report["seconds"]["fit"] for report in reports)}
+        merged[key] = sum(account[key] for account in accounts)
+    for key in ("l1", "l2"):
+        merged[key] = float(np.mean([account[key] for account in accounts]))
+    known = [key for key in merged["metrics"] if all(account["metrics"].get(key) is not None for account in accounts)]
+    merged["metrics"] = {key: float(np.mean([account["metrics"][key] for account in accounts])) for key in known}
+    merged["seconds"] = {"read": 0.0, "fit": sum(account["seconds"]["fit"] for account in accounts)}
     return merged

@@ -1,14 +1,22 @@
-"""The estimators of the squared loss."""
+"""Least squares, with and without a ridge."""
 
+from dataclasses import field
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
+from sklearn.base import MultiOutputMixin
+from sklearn.metrics import check_scoring
 
-from ._estimator import LinearEstimator
+from . import _core
+from ._estimator import WithStdErrors, check_number, parameters
+from ._inputs import Data
+from ._regressor import LinearRegressor
+from ._search import Paths, Penalty, Search
 
 
-class LinearRegression(LinearEstimator):
+@parameters
+class LinearRegression(MultiOutputMixin, LinearRegressor, WithStdErrors):
     """Ordinary least squares, in place of :class:`sklearn.linear_model.LinearRegression`.
 
     Where columns are collinear, it returns the fit whose standardised coefficients are smallest.
@@ -25,6 +33,9 @@ class LinearRegression(LinearEstimator):
         CPU threads. By default, ``OMP_NUM_THREADS`` or one a core. Results do not depend on it.
     positive : bool, default=False
         Allow no negative coefficient.
+    std_errors : {"classical", "robust"}, optional
+        Estimate the uncertainty of the coefficients. "robust" is White's sandwich, HC0. With either,
+        a weight of 3 counts as three observations.
     solver : str, default="auto"
         "gd" is textbook gradient descent. "auto", or any of scikit-learn's names, needs no tuning.
     learning_rate : float, optional
@@ -48,9 +59,11 @@ class LinearRegression(LinearEstimator):
         Only if X had names.
     n_iter_ : int or ndarray of shape (n_targets,)
     loss_curve_ : list
-        J, which is half the mean squared error plus any penalty, at each iteration from 0.
+        J, which is the mean loss plus any penalty, at each iteration from 0.
     report_ : dict
         The fields of ``downslope train --json``: the device and why, the stop reason, passes, notices.
+    std_errors_, p_values_, intervals_, intercept_std_error_ : ndarray
+        Only with `std_errors`.
 
     Examples
     --------
@@ -59,35 +72,14 @@ class LinearRegression(LinearEstimator):
     (array([2., 3.]), 1.0)
     """
 
-    def __init__(
-        self,
-        *,
-        fit_intercept: bool = True,
-        copy_X: bool = True,
-        tol: float | None = None,
-        n_jobs: int | None = None,
-        positive: bool = False,
-        solver: str = "auto",
-        learning_rate: float | None = None,
-        max_iter: int | None = None,
-        random_state: int | np.random.RandomState | None = None,
-        device: str = "auto",
-        verbose: int = 0,
-    ) -> None:
-        self.fit_intercept = fit_intercept
-        self.copy_X = copy_X
-        self.tol = tol
-        self.n_jobs = n_jobs
-        self.positive = positive
-        self.solver = solver
-        self.learning_rate = learning_rate
-        self.max_iter = max_iter
-        self.random_state = random_state
-        self.device = device
-        self.verbose = verbose
+    copy_X: bool = True
+    positive: bool = False
+
+    _keeps_one_column = True
 
 
-class Ridge(LinearEstimator):
+@parameters
+class Ridge(MultiOutputMixin, LinearRegressor):
     """Least squares with an l2 penalty, in place of :class:`sklearn.linear_model.Ridge`.
 
     It minimises ``||y - Xw - b||^2 + alpha * ||w||^2``.
@@ -105,43 +97,113 @@ class Ridge(LinearEstimator):
     array([0.5])
     """
 
-    def __init__(
-        self,
-        alpha: ArrayLike = 1.0,
-        *,
-        fit_intercept: bool = True,
-        copy_X: bool = True,
-        max_iter: int | None = None,
-        tol: float | None = None,
-        solver: str = "auto",
-        positive: bool = False,
-        random_state: int | np.random.RandomState | None = None,
-        learning_rate: float | None = None,
-        device: str = "auto",
-        n_jobs: int | None = None,
-        verbose: int = 0,
-    ) -> None:
-        self.alpha = alpha
-        self.fit_intercept = fit_intercept
-        self.copy_X = copy_X
-        self.max_iter = max_iter
-        self.tol = tol
-        self.solver = solver
-        self.positive = positive
-        self.random_state = random_state
-        self.learning_rate = learning_rate
-        self.device = device
-        self.n_jobs = n_jobs
-        self.verbose = verbose
+    alpha: ArrayLike = field(default=1.0, kw_only=False)
+    copy_X: bool = True
+    positive: bool = False
 
-    def _alphas(self, targets: int) -> list[float]:
-        alphas = np.ravel(self.alpha)
-        if alphas.dtype.kind not in "iuf" or not all(0 <= alpha < np.inf for alpha in alphas):
-            raise ValueError(f"alpha must be a finite number of 0 or more, not {self.alpha!r}")
+    _against_sum = True
+
+    def _penalties(self, targets: int) -> list[Penalty]:
+        alphas = [check_number(alpha, "alpha") for alpha in np.ravel(self.alpha).tolist()]
         if len(alphas) not in (1, targets):
             raise ValueError(f"alpha has {len(alphas)} values but y has {targets} targets")
-        return [float(alpha) for alpha in alphas] * (targets // len(alphas))
+        return [(0.0, alpha) for alpha in alphas] * (targets // len(alphas))
 
-    def _keeps_target_axis(self, y: NDArray[Any]) -> bool:
-        # scikit-learn's Ridge, unlike its LinearRegression, flattens a y of one column.
-        return y.ndim == 2 and y.shape[1] > 1
+
+@parameters
+class RidgeCV(MultiOutputMixin, LinearRegressor):
+    """:class:`Ridge` at the best of some penalties, in place of :class:`sklearn.linear_model.RidgeCV`.
+
+    Parameters
+    ----------
+    alphas : array-like, default=(0.1, 1.0, 10.0)
+    cv : int, splitter or iterable of splits, optional
+        By default each row is left out in turn, which costs about three products ``X'X``.
+    scoring : str or callable, optional
+        By default, the negated mean squared error without `cv`, and R² with it.
+    store_cv_results : bool, default=False
+        Without `cv`: keep each row's squared error or, with a `scoring`, its prediction.
+    alpha_per_target : bool, default=False
+        Without `cv`: choose for each target by itself.
+    gcv_mode : optional
+        Has no effect: the shape of X decides.
+
+    Attributes
+    ----------
+    alpha_, best_score_ : float or ndarray of shape (n_targets,)
+    cv_results_ : ndarray of shape (n_samples, n_alphas) or (n_samples, n_targets, n_alphas)
+
+    The other parameters and attributes are those of :class:`LinearRegression`.
+    """
+
+    alphas: ArrayLike = field(default=(0.1, 1.0, 10.0), kw_only=False)
+    cv: Any = None
+    scoring: Any = None
+    store_cv_results: bool = False
+    alpha_per_target: bool = False
+    gcv_mode: str | None = None
+
+    _against_sum = True
+
+    def _fit(self, data: Data) -> None:
+        alphas = np.array([check_number(alpha, "alphas") for alpha in np.ravel(self.alphas).tolist()])
+        if not alphas.size or (self.cv is None and not alphas.all()):
+            raise ValueError(f"alphas must be one or more numbers, and above 0 unless cv is given, not {self.alphas!r}")
+        if self.cv is None:
+            self._choose_by_rows(data, alphas)
+            return super()._fit(data)
+        if self.store_cv_results or self.alpha_per_target:
+            raise ValueError("store_cv_results and alpha_per_target need cv=None")
+        order = np.argsort(-alphas, kind="stable")
+
+        def choose(paths: Paths) -> Penalty:
+            scores = self._fold_scores(paths, data).mean(axis=0)[np.argsort(order)]
+            best = np.argmax(np.nan_to_num(scores, nan=-np.inf))
+            self.alpha_: Any = float(alphas[best])
+            self.best_score_: Any = float(scores[best])
+            return 0.0, self.alpha_
+
+        search = Search(self.cv, data, len(alphas), lambda _: [(0.0, alpha) for alpha in alphas[order]], choose)
+        self._train(data, self._options(self._loss()), search)
+
+    def _penalties(self, targets: int) -> list[Penalty]:
+        return [(0.0, alpha) for alpha in np.broadcast_to(self.alpha_, targets).tolist()]
+
+    def _fold_scores(self, paths: Paths, data: Data) -> Any:
+        y = data.y[:, 0] if data.y.shape[1] == 1 else data.y
+        if self.scoring is None and y.ndim == 1:
+            weights = np.ones(len(y)) if data.weights is None else data.weights
+            variances = np.array([[np.cov(y[test], aweights=weights[test], ddof=0)] for _, test in paths.splits])
+            if variances.all():
+                return 1 - 2 * paths.losses / variances
+        return paths.scores(self, self.scoring, data, y, data.weights)
+
+    def _choose_by_rows(self, data: Data, alphas: Any) -> None:
+        if len(data.y) < 2:
+            raise ValueError("leaving one row out needs more than 1 sample")
+        results = _core.leave_one_out(data, self._options(self._loss()), alphas.tolist())
+        is_single = data.y.shape[1] == 1
+        groups: list[Any] = [0] if is_single else [*range(data.y.shape[1])] if self.alpha_per_target else [slice(None)]
+        if self.scoring is None:
+            results **= 2
+            if data.weights is not None:
+                results *= data.weights[:, np.newaxis, np.newaxis]
+            means = results.mean(axis=0)
+            scores = np.array([-np.atleast_2d(means[group]).mean(axis=0) for group in groups])
+        else:
+            results, scorer = data.y[..., np.newaxis] - results, check_scoring(self, self.scoring)
+            extra = {} if data.weights is None else {"sample_weight": data.weights}
+            steps = np.moveaxis(results, -1, 0)
+            scores = np.array([[scorer(_Echo(), step[:, k], data.y[:, k], **extra) for step in steps] for k in groups])
+        best = alphas[scores.argmax(axis=1)], scores.max(axis=1)
+        self.alpha_ = best[0] if len(groups) > 1 else best[0].item()
+        self.best_score_ = best[1] if len(groups) > 1 else best[1].item()
+        if self.store_cv_results:
+            self.cv_results_ = results[:, 0] if is_single else results
+
+
+class _Echo(LinearRegressor):
+    """Lets a scorer judge predictions that are already made."""
+
+    def predict(self, X: Any, *, offset: ArrayLike | None = None) -> Any:
+        return X

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from sklearn.metrics import r2_score
+from sklearn.metrics import accuracy_score, r2_score
 
 from . import _core
-from ._arrays import as_floats
+from ._arrays import as_floats, likeliest, responses, scores
 
 
 def load(path: str | os.PathLike[str]) -> "SavedModel":
@@ -22,46 +22,69 @@ class SavedModel:
 
     Attributes
     ----------
-    coef_ : ndarray of shape (n_features,)
-    intercept_ : float
+    coef_ : ndarray of shape (n_features,) or (n_outputs, n_features)
+        It has a row for each of several targets, or of the classes of the multinomial loss.
+    intercept_ : float or ndarray of shape (n_outputs,)
     feature_names_ : list of str
         The name of each coefficient. A text column has one for each level, ``column=level``.
-    target_ : str
+    target_ : str or list of str
+    loss_ : str
+    classes_ : ndarray of str
+        It is empty unless the model classifies.
     """
 
     def __init__(self, model: _core.Model) -> None:
-        self._model = model
-        self.coef_ = model.coefficients
-        self.intercept_ = model.intercept
+        self._model, intercepts, targets = model, model.intercepts, model.targets
+        self.coef_ = model.coefficients if len(intercepts) == 1 else model.coefficients.reshape(len(intercepts), -1)
+        self.intercept_: Any = intercepts.item() if len(intercepts) == 1 else intercepts
         self.feature_names_ = model.feature_names
-        self.target_ = model.target
+        self.target_ = targets[0] if len(targets) == 1 else targets
+        self.loss_, self.classes_ = model.loss, np.array(model.classes, dtype=object)
 
     def __repr__(self) -> str:
-        return f"<SavedModel of {self.target_!r} from {len(self.coef_)} features>"
+        return f"<SavedModel of {self.target_!r} from {len(self.feature_names_)} features>"
 
-    def predict(self, X: Any) -> NDArray[Any]:
-        """Predict from a pandas or Polars frame of raw columns, or from an array of features.
+    def predict(self, X: Any, *, offset: ArrayLike | None = None) -> NDArray[Any]:
+        """Predict from a pandas or Polars frame of raw columns, or from an array of features and any `offset`.
 
         A frame is read as ``downslope predict`` reads a file: columns are matched by name, an unseen
         level gets its column's average effect and a warning, and a row with a gap gets NaN.
+        Labels come as text, as the file holds them, and None where there is a gap.
         """
+        found = self._scores(X, offset)
+        if self.classes_.size:
+            return np.where(np.isnan(found[:, 0]), np.array(None), self.classes_[likeliest(found)])
+        return responses(found, self.loss_).reshape(len(found), *self.coef_.shape[:-1])
+
+    def predict_proba(self, X: Any, *, offset: ArrayLike | None = None) -> NDArray[Any]:
+        """Return a column of probabilities for each of ``classes_``."""
+        if not self.classes_.size:
+            raise ValueError(f"a model of the {self.loss_} loss has no classes; use predict")
+        return responses(self._scores(X, offset), self.loss_)
+
+    def score(
+        self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None, *, offset: ArrayLike | None = None
+    ) -> float:
+        """Return the accuracy on `X` and `y` if the model classifies, and otherwise R²."""
+        measure, y = (accuracy_score, np.asarray(y).astype(str)) if self.classes_.size else (r2_score, y)
+        return float(measure(y, self.predict(X, offset=offset), sample_weight=sample_weight))
+
+    def _scores(self, X: Any, offset: ArrayLike | None) -> NDArray[Any]:
+        model = self._model
         if not (hasattr(X, "columns") and all(isinstance(name, str) for name in X.columns)):
-            return _core.predict(
-                as_floats(X, "X", ensure_2d=True), self._model.coefficients, self._model.intercept, None
-            )
-        found = self._model.find_columns(list(X.columns))
+            x = as_floats(X, "X", ensure_2d=True)
+            return scores(x, self.coef_, self.intercept_, offset, model.has_offset, None)
+        if offset is not None:
+            raise ValueError("a frame carries the offset as a column, under the name that the model knows it by")
+        found = model.find_columns(list(X.columns))
         columns = [X[X.columns[position]] for position, _ in found]
         cells = [
             _numbers(column) if numeric else _texts(column) for column, (_, numeric) in zip(columns, found, strict=True)
         ]
-        predictions, notices = self._model.predict_columns(cells)
+        values, notices = model.score_columns(cells)
         for notice in notices:
-            warnings.warn(notice, stacklevel=2)
-        return predictions
-
-    def score(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
-        """Return R² on `X` and `y`."""
-        return float(r2_score(y, self.predict(X), sample_weight=sample_weight))
+            warnings.warn(notice, stacklevel=3)
+        return values.reshape(-1, len(model.intercepts))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model again."""

@@ -4,13 +4,15 @@ use std::ops::ControlFlow;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use downslope::{Dataset, Iteration, Matrix, Precision, Real, Schema, Solver, Trainer, predict_into};
-use numpy::{Element, PyArray1, PyArrayMethods, PyReadonlyArray1};
+use downslope::{Estimate, Iteration, Loss, Matrix, Precision, Real, Trainer, scores_into};
+use numpy::{Element, PyArray2, PyArray3, PyArrayMethods, PyReadonlyArray1, PyReadonlyArray2, PyReadwriteArray2};
 use pyo3::prelude::*;
 
-use crate::arrays::{Matrix2, Vector1};
+use crate::arrays::Matrix2;
 use crate::exception;
+use crate::inputs::{Data, Options};
 use crate::model::Model;
+use crate::search::Search;
 
 /// How often a fit lets Python handle signals and show progress.
 const CHECK_EVERY: Duration = Duration::from_millis(50);
@@ -37,88 +39,110 @@ impl Pulse {
     }
 }
 
-#[derive(FromPyObject)]
-pub struct Options {
-    alpha: f64,
-    intercept: bool,
-    positive: bool,
-    gradient_descent: bool,
-    learning_rate: Option<f64>,
-    max_iter: Option<usize>,
-    tol: Option<f64>,
-    seed: u64,
-    device: String,
-    threads: Option<usize>,
+/// Runs `work` without the interpreter, on a trainer that Python's signals interrupt.
+fn interruptible<T: Send>(
+    py: Python<'_>,
+    trainer: Trainer,
+    work: impl FnOnce(Trainer) -> PyResult<T> + Send,
+) -> PyResult<T> {
+    let pulse = Arc::new(Pulse::new(Instant::now()));
+    let signals = Arc::clone(&pulse);
+    let outcome = py.detach(|| work(trainer.interrupt_when(move || signals.beat(|py| py.check_signals()))));
+    pulse.result().and(outcome)
 }
 
-impl Options {
-    fn trainer(&self, data: &Dataset<'_>) -> downslope::Result<Trainer> {
-        let mut trainer = Trainer::new().l2(self.alpha / data.total_weight()).intercept(self.intercept);
-        trainer = trainer.positive(self.positive).learning_rates(self.learning_rate).seed(self.seed);
-        trainer = self.gradient_descent.then_some(Solver::Gd).into_iter().fold(trainer, Trainer::solver);
-        trainer = self.max_iter.into_iter().fold(trainer, Trainer::max_iter);
-        trainer = self.tol.into_iter().fold(trainer, Trainer::tol);
-        trainer = self.threads.into_iter().fold(trainer, Trainer::threads);
-        Ok(trainer.device(self.device.parse()?))
-    }
+#[pyclass(frozen, get_all, module = "downslope._core")]
+pub struct Fit {
+    model: Py<Model>,
+    /// The report as JSON, without the parameters.
+    account: String,
+    stop: String,
+    history: Vec<f64>,
+    /// For each parameter: its standard error, its p-value and the ends of its interval.
+    estimates: Vec<[f64; 4]>,
 }
 
-/// Returns the model, the report as JSON, why the fit ended, and J at each iteration.
 #[pyfunction]
 pub fn fit(
     py: Python<'_>,
-    x: Matrix2<'_>,
-    y: Vector1<'_>,
-    weights: Option<Vector1<'_>>,
-    names: Option<Vec<String>>,
+    data: Data<'_>,
     options: Options,
+    search: Option<Search>,
     progress: Option<Py<PyAny>>,
-) -> PyResult<(Model, String, String, Vec<f64>)> {
-    let (x, y, weights) = (x.view(), y.view(), weights.as_ref().map(Vector1::view));
-    let (pulse, progress_pulse) = (Arc::new(Pulse::new(Instant::now())), Pulse::new(Instant::now() - CHECK_EVERY));
-    let signals = Arc::clone(&pulse);
-    let is_interrupted = move || signals.beat(|py| py.check_signals());
+) -> PyResult<Fit> {
+    let (data, pulse) = (data.dataset().map_err(exception)?, Pulse::new(Instant::now() - CHECK_EVERY));
     let observer = |iteration: &Iteration<'_>| {
-        let show = |show: &Py<PyAny>| {
-            progress_pulse.beat(|py| show.call1(py, (iteration.index, iteration.objective)).map(drop))
-        };
+        let show = |show: &Py<PyAny>| pulse.beat(|py| show.call1(py, (iteration.index, iteration.objective)).map(drop));
         if progress.as_ref().is_some_and(show) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     };
-    let outcome = py.detach(|| {
-        let data = weights.into_iter().try_fold(Dataset::new(x, y)?, Dataset::with_weights)?;
-        let data = names.map(|names| Schema::numeric("y", names)).into_iter().try_fold(data, Dataset::with_schema)?;
-        options.trainer(&data)?.interrupt_when(is_interrupted).fit_observed(&data, observer)
-    });
-    pulse.result().and(progress_pulse.result())?;
-    let fit = outcome.map_err(exception)?;
-    let report = serde_json::json!(fit).to_string();
-    Ok((Model(fit.model), report, fit.report.stop.to_string(), fit.report.history))
+    let fit = interruptible(py, options.trainer(&data).map_err(exception)?, |mut trainer| {
+        trainer = trainer.expect_fits(search.as_ref().map_or(0, Search::fits));
+        let mut loaded = trainer.load(&data).map_err(exception)?;
+        if let Some(search) = search {
+            let chosen = search.run(&trainer, &mut loaded, options.against_sum)?;
+            trainer = trainer.penalty(options.penalty_on(&data, chosen));
+        }
+        trainer.fit_loaded(&mut loaded, observer).map_err(exception)
+    })?;
+    pulse.result()?;
+    let figures = |found: Estimate| [found.std_error, found.p_value, found.interval[0], found.interval[1]];
+    let estimates = fit.report.inference.iter().flat_map(|inference| &inference.estimates);
+    Ok(Fit {
+        estimates: estimates.map(|estimate| estimate.map_or([f64::NAN; 4], figures)).collect(),
+        account: serde_json::Value::from(fit.account()).to_string(),
+        stop: fit.report.stop.to_string(),
+        history: fit.report.history,
+        model: Py::new(py, Model(fit.model))?,
+    })
 }
 
-/// `x @ coefficients + intercept`, in the precision of `x`.
+/// For each row, target and one of ridge's `alphas`, the error of the fit to all other rows.
 #[pyfunction]
-pub fn predict<'py>(
+pub fn leave_one_out<'py>(
+    py: Python<'py>,
+    data: Data<'py>,
+    options: Options,
+    alphas: Vec<f64>,
+) -> PyResult<Bound<'py, PyArray3<f64>>> {
+    let data = data.dataset().map_err(exception)?;
+    let l2s: Vec<f64> = alphas.into_iter().map(|alpha| options.penalty_on(&data, (0.0, alpha)).l2).collect();
+    let trainer = options.trainer(&data).map_err(exception)?;
+    let errors = interruptible(py, trainer, |trainer| trainer.leave_one_out(&data, &l2s).map_err(exception))?;
+    Ok(PyArray3::from_owned_array(py, errors))
+}
+
+/// `x @ coefficients.T + intercepts`, in the precision of `x`.
+#[pyfunction]
+pub fn scores<'py>(
     py: Python<'py>,
     x: Matrix2<'py>,
-    coefficients: PyReadonlyArray1<'py, f64>,
-    intercept: f64,
+    coefficients: PyReadonlyArray2<'py, f64>,
+    intercepts: PyReadonlyArray1<'py, f64>,
     threads: Option<usize>,
 ) -> PyResult<Bound<'py, PyAny>> {
     fn run<'py, T: Real + Element>(
         py: Python<'py>,
         x: &Matrix<'_>,
-        model: (&[f64], f64),
+        model: (&[f64], &[f64]),
         threads: Option<usize>,
     ) -> PyResult<Bound<'py, PyAny>> {
-        let out = PyArray1::<T>::zeros(py, x.rows(), false);
+        let out = PyArray2::<T>::zeros(py, [x.rows(), model.1.len()], false);
         let mut borrowed = out.readwrite();
         let values = borrowed.as_slice_mut()?;
-        py.detach(|| predict_into(x, model.0, model.1, threads, values)).map_err(exception)?;
+        py.detach(|| scores_into(x, model.0, model.1, threads, values)).map_err(exception)?;
         Ok(out.into_any())
     }
-    let (x, model) = (x.view(), (coefficients.as_slice()?, intercept));
+    let (x, model) = (x.view().map_err(exception)?, (coefficients.as_slice()?, intercepts.as_slice()?));
     match x.precision() {
         Precision::F32 => run::<f32>(py, &x, model, threads),
         Precision::F64 => run::<f64>(py, &x, model, threads),
     }
+}
+
+/// Turns each row of `scores` into the predictions of the loss of this name.
+#[pyfunction]
+pub fn respond(loss: &str, mut scores: PyReadwriteArray2<'_, f64>) -> PyResult<()> {
+    let (loss, outputs) = (Loss::named(loss, None).map_err(exception)?, scores.as_array().ncols());
+    scores.as_slice_mut()?.chunks_mut(outputs).for_each(|row| loss.respond(row));
+    Ok(())
 }

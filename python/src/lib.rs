@@ -2,7 +2,9 @@
 
 mod arrays;
 mod fit;
+mod inputs;
 mod model;
+mod search;
 
 use std::ffi::OsString;
 
@@ -38,7 +40,7 @@ fn adapters(py: Python<'_>) -> String {
 #[pymodule]
 mod _core {
     #[pymodule_export]
-    use super::fit::{fit, predict};
+    use super::fit::{Fit, fit, leave_one_out, respond, scores};
     #[pymodule_export]
     use super::model::Model;
     #[pymodule_export]

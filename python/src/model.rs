@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use downslope::io::{Cells, find_columns, predict_columns};
+use downslope::io::{Cells, find_columns, score_columns};
 use downslope::{Encoding, Schema};
 use numpy::{PyArray1, PyReadonlyArray1};
 use pyo3::prelude::*;
@@ -39,18 +39,29 @@ impl Model {
         self.0.save(path).map_err(exception)
     }
 
-    /// The same columns, with other parameters and another target.
-    fn replace(&self, target: String, intercept: f64, coefficients: Vec<f64>) -> PyResult<Self> {
+    /// The same columns and loss, with these targets and parameters.
+    fn replace(
+        &self,
+        targets: Vec<String>,
+        intercepts: Vec<f64>,
+        coefficients: PyReadonlyArray1<'_, f64>,
+    ) -> PyResult<Self> {
+        let (model, coefficients) = (&self.0, coefficients.as_array().to_vec());
         let (schema, means, deviations) =
-            (Schema { target, ..self.0.schema().clone() }, self.0.means(), self.0.deviations());
-        downslope::Model::new(schema, intercept, coefficients, means.into(), deviations.into())
+            (Schema { targets, ..model.schema().clone() }, model.means(), model.deviations());
+        downslope::Model::new(schema, model.loss(), intercepts, coefficients, means.into(), deviations.into())
             .map(Self)
             .map_err(exception)
     }
 
+    /// The intercept and the coefficients by name, as JSON.
+    fn parameters(&self) -> String {
+        serde_json::Value::from(self.0.parameters_by_name()).to_string()
+    }
+
     #[getter]
-    fn intercept(&self) -> f64 {
-        self.0.intercept()
+    fn intercepts<'py>(&self, py: Python<'py>) -> Bound<'py, PyArray1<f64>> {
+        PyArray1::from_slice(py, self.0.intercepts())
     }
 
     #[getter]
@@ -59,8 +70,23 @@ impl Model {
     }
 
     #[getter]
-    fn target(&self) -> &str {
-        &self.0.schema().target
+    fn loss(&self) -> &str {
+        self.0.loss().name()
+    }
+
+    #[getter]
+    fn targets(&self) -> Vec<String> {
+        self.0.schema().targets.clone()
+    }
+
+    #[getter]
+    fn classes(&self) -> Vec<String> {
+        self.0.schema().classes.clone()
+    }
+
+    #[getter]
+    fn has_offset(&self) -> bool {
+        self.0.schema().offset.is_some()
     }
 
     #[getter]
@@ -68,14 +94,14 @@ impl Model {
         self.0.schema().feature_names()
     }
 
-    /// For each of the model's columns, its position among `names` and whether it holds numbers.
+    /// For each of the model's columns, and any offset's, its position among `names` and whether it holds numbers.
     fn find_columns(&self, names: Vec<String>) -> PyResult<Vec<(usize, bool)>> {
-        let numeric = self.0.schema().columns.iter().map(|column| column.encoding == Encoding::Number);
+        let numeric = self.0.schema().columns.iter().map(|column| column.encoding == Encoding::Number).chain([true]);
         Ok(find_columns(&self.0, &names).map_err(exception)?.into_iter().zip(numeric).collect())
     }
 
-    /// The predictions for those columns, and notices of unseen levels.
-    fn predict_columns<'py>(
+    /// The scores for those columns, and notices of unseen levels.
+    fn score_columns<'py>(
         &self,
         py: Python<'py>,
         columns: Vec<Column<'py>>,
@@ -85,7 +111,7 @@ impl Model {
             Column::Texts(values) => Cells::Texts(values),
         };
         let columns: Vec<Cells> = columns.into_iter().map(cells).collect();
-        let (predictions, notices) = py.detach(|| predict_columns(&self.0, &columns)).map_err(exception)?;
-        Ok((PyArray1::from_vec(py, predictions), notices))
+        let (scores, notices) = py.detach(|| score_columns(&self.0, &columns)).map_err(exception)?;
+        Ok((PyArray1::from_vec(py, scores), notices))
     }
 }

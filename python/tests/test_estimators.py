@@ -16,15 +16,17 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_dataframe_column_names_consistency, parametrize_with_checks
 
 import downslope
-from downslope import LinearRegression, Ridge, _least_squares
+from downslope import LinearRegression, Ridge, _amounts, _lasso, _least_squares, _logistic
+
+ESTIMATORS = [getattr(downslope, name)() for name in downslope.__all__ if hasattr(getattr(downslope, name), "fit")]
 
 
-@parametrize_with_checks([LinearRegression(), Ridge()])
+@parametrize_with_checks(ESTIMATORS)
 def test_scikit_learns_own_checks(estimator, check):
     check(estimator)
 
 
-@pytest.mark.parametrize("estimator", [LinearRegression(), Ridge()])
+@pytest.mark.parametrize("estimator", ESTIMATORS, ids=str)
 def test_feature_names(estimator):
     check_dataframe_column_names_consistency(type(estimator).__name__, estimator)
 
@@ -108,7 +110,6 @@ def test_gradient_descent_on_each_device(data, device, request):
         ({"max_iter": 1.5}, TypeError, "max_iter"),
         ({"learning_rate": -1}, ValueError, "learning_rate"),
         ({"learning_rate": 10}, downslope.DivergenceError, "works"),
-        ({"solver": "gd", "positive": True}, ValueError, "positive"),
     ],
 )
 def test_bad_parameters_are_named(data, options, error, message):
@@ -121,7 +122,7 @@ def test_verbose_shows_progress(data, capsys):
     assert "iteration 0: J = " in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("module", [downslope, _least_squares])
+@pytest.mark.parametrize("module", [downslope, _amounts, _lasso, _least_squares, _logistic])
 def test_docstrings(module):
     failed, attempted = doctest.testmod(module)
     assert failed == 0 < attempted

@@ -8,7 +8,7 @@ use super::Status;
 use super::input::Format;
 use super::output::{print, print_json, printable};
 use super::predict::Inputs;
-use crate::io::{Request, apply};
+use crate::io::{Request, apply, check_row};
 use crate::{Error, Model, Tally};
 
 #[derive(clap::Args)]
@@ -16,9 +16,9 @@ use crate::{Error, Model, Tally};
 pub struct Arguments {
     #[command(flatten)]
     inputs: Inputs,
-    /// The column of true values [default: the model's target]
+    /// The column of true values; repeat it for several [default: the model's]
     #[arg(long, value_name = "COLUMN")]
-    target: Option<String>,
+    target: Vec<String>,
     /// A .npy file of true values, in place of a column
     #[arg(long, value_name = "Y.npy", conflicts_with = "target")]
     target_file: Option<PathBuf>,
@@ -34,26 +34,35 @@ pub struct Arguments {
 
 pub fn run(Arguments { inputs, target, target_file, weights, json, format }: &Arguments) -> anyhow::Result<Status> {
     let model = Model::load(&inputs.model)?;
-    let target = target_file.is_none().then(|| target.as_ref().unwrap_or(&model.schema().target));
-    let numbers = target.into_iter().chain(weights).cloned().collect();
-    let request = Request { numbers, target_file: target_file.clone(), unseen: inputs.unseen, ..Request::default() };
+    let (loss, count) = (model.loss(), model.schema().targets.len());
+    let mut numbers = if target.is_empty() { model.schema().targets.clone() } else { target.clone() };
+    if numbers.len() != count {
+        return Err(
+            Error::option("target", format!("must be given {count} times, once for each of the model's")).into()
+        );
+    }
+    numbers.retain(|_| target_file.is_none());
+    let labels = numbers.pop_if(|_| loss.classifies());
+    numbers.extend(weights.clone());
+    let request =
+        Request { labels, numbers, target_file: target_file.clone(), unseen: inputs.unseen, ..Request::default() };
 
-    let (mut tally, mut rows, mut dropped) = (Tally::default(), 0, 0);
-    let applied = apply(&model, &inputs.data, &format.options(inputs.threads), &request, |row| {
-        let (target, weight) = (row.numbers[0], row.numbers.get(1).copied().unwrap_or(1.0));
+    let (mut tally, mut rows, mut dropped, mut strangers) = (Tally::new(loss), 0, 0, 0);
+    let mut applied = apply(&model, &inputs.data, &format.options(inputs.threads), &request, |row| {
+        let (targets, weight) = (&row.numbers[..count], row.numbers.get(count).copied().unwrap_or(1.0));
         rows += 1;
-        if weight < 0.0 {
-            return Err(Error::input(
-                format!("row {rows}: the weight {weight} is negative"),
-                "give each row a weight of 0 or more",
-            ));
-        }
-        match row.prediction.filter(|_| !target.is_nan() && !weight.is_nan()) {
-            Some(prediction) => tally.add(target, prediction, weight),
+        check_row(rows, Some(loss), targets[0], weight)?;
+        strangers += usize::from(loss.classifies() && targets[0] >= model.schema().classes.len() as f64);
+        match row.scores.filter(|_| !row.numbers.iter().any(|number| number.is_nan())) {
+            Some(scores) => tally.add(targets, scores, weight),
             None => dropped += usize::from(!row.is_blank),
         }
         Ok(())
     })?;
+    let classes = &model.schema().classes[..model.schema().classes.len().min(12)];
+    applied.notices.extend((strangers > 0).then(|| {
+        format!("{strangers} rows count as wrong, because their class is none of the model's, such as {classes:?}")
+    }));
     inputs.print_notes(&applied);
     if tally.rows() == 0 {
         return Err(Error::input(
@@ -62,11 +71,12 @@ pub fn run(Arguments { inputs, target, target_file, weights, json, format }: &Ar
         )
         .into());
     }
+    let (rows, metrics) = (tally.rows(), tally.metrics());
     if *json {
-        print_json(&json!({"rows": tally.rows(), "rows_dropped": dropped, "metrics": tally.metrics()}))?;
+        print_json(&json!({"rows": rows, "rows_dropped": dropped, "metrics": metrics}))?;
     } else {
         print(printable(format_args!("File     {}: {}", inputs.data[0].display(), applied.description)))?;
-        print(format_args!("Fit      {}, on {} rows", tally.metrics(), tally.rows()))?;
+        print(format_args!("Fit      {metrics}, on {rows} rows"))?;
     }
     Ok(Status::Done)
 }

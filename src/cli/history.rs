@@ -32,8 +32,14 @@ impl History {
         let mut header: Vec<String> =
             ["learning_rate", "iteration", "objective", "gradient_norm"].map(String::from).into();
         if self.0.first().is_some_and(|curve| curve.details[0].len() > 1) {
-            header.extend(schema.feature_names().iter().map(|name| spreadsheet_safe(name).into_owned()));
-            header.push("intercept".into());
+            let names = [schema.feature_names(), vec!["intercept".into()]].concat();
+            let outputs = if schema.classes.is_empty() { &schema.targets } else { &schema.classes };
+            let prefixes = match self.0[0].details[0].len() - 1 > names.len() {
+                true => outputs.iter().map(|output| format!("{output}: ")).collect(),
+                false => vec![String::new()],
+            };
+            let columns = prefixes.iter().flat_map(|prefix| names.iter().map(move |name| format!("{prefix}{name}")));
+            header.extend(columns.map(|name| spreadsheet_safe(&name).into_owned()));
         }
         write_file(path, |out| {
             let mut csv = csv::Writer::from_writer(out);

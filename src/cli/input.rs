@@ -4,15 +4,16 @@ use std::path::{Path, PathBuf};
 
 use sysinfo::{MemoryRefreshKind, RefreshKind, System};
 
-use crate::Error;
 use crate::io::{Decimal, Missing, ReadOptions, Selection, TrainingData};
+use crate::problem::Link;
+use crate::{Error, Loss, Offset};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Columns")]
 pub struct Columns {
-    /// The column to predict. Those of a .npy or a file with no header are c1, c2, ...
+    /// The column to predict, or several as A,B. Those of a .npy or a file with no header are c1, c2, ...
     #[arg(long, value_name = "COLUMN")]
-    target: Option<String>,
+    target: Vec<String>,
     /// A .npy file of targets, in place of a column
     #[arg(long, value_name = "Y.npy", conflicts_with = "target")]
     pub target_file: Option<PathBuf>,
@@ -31,6 +32,12 @@ pub struct Columns {
     /// The column of row weights
     #[arg(long, value_name = "COLUMN")]
     weights: Option<String>,
+    /// A column to add to each score, with no coefficient
+    #[arg(long, value_name = "COLUMN")]
+    offset: Option<String>,
+    /// A column that the target is in proportion to, such as years at risk: its logarithm is the offset
+    #[arg(long, value_name = "COLUMN", conflicts_with = "offset")]
+    exposure: Option<String>,
     /// What to do with rows that lack a feature [default: drop, unless one column would cost a quarter of them]
     #[arg(long)]
     missing: Option<Missing>,
@@ -41,12 +48,24 @@ fn baseline(text: &str) -> Result<(String, String), &'static str> {
 }
 
 impl Columns {
-    pub fn read(&self, paths: &[PathBuf], options: &ReadOptions, penalised: bool) -> anyhow::Result<TrainingData> {
-        if self.target.is_none() && self.target_file.is_none() {
+    pub fn read(
+        &self,
+        paths: &[PathBuf],
+        options: &ReadOptions,
+        loss: Option<Loss>,
+        penalised: bool,
+    ) -> anyhow::Result<TrainingData> {
+        if self.target.is_empty() && self.target_file.is_none() {
             return Err(Error::option("target", "must name the column to predict (or give --target-file)").into());
         }
+        if self.exposure.is_some() && loss.is_none_or(|loss| loss.link() == Link::Identity) {
+            return Err(Error::option("exposure", "needs --loss poisson, gamma, tweedie or logistic").into());
+        }
+        let offset = self.offset.as_ref().or(self.exposure.as_ref());
         let selection = Selection {
-            target: self.target.clone(),
+            targets: self.target.clone(),
+            offset: offset.map(|column| Offset { column: column.clone(), is_exposure: self.exposure.is_some() }),
+            loss,
             target_file: self.target_file.clone(),
             features: self.features.clone(),
             ignore: self.ignore.clone(),

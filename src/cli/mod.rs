@@ -1,10 +1,12 @@
 //! The command line: it parses, calls the library, and presents. The Python package runs it too.
 
 mod bench;
+mod coefficients;
 mod devices;
 mod eval;
 mod history;
 mod input;
+mod model_flags;
 mod output;
 mod plot;
 mod predict;
@@ -104,5 +106,9 @@ fn report(error: &anyhow::Error) -> Status {
     if let Some(help) = ours.and_then(Error::help) {
         output::say("help", help);
     }
-    if matches!(ours, Some(Error::Diverged { .. })) { Status::NotConverged } else { Status::Failed }
+    match ours {
+        Some(Error::Diverged { .. }) => Status::NotConverged,
+        Some(Error::Interrupted) => Status::Interrupted,
+        _ => Status::Failed,
+    }
 }

@@ -79,19 +79,36 @@ fn write(arguments: &Arguments, model: &Model, out: &mut dyn Write, name: &std::
     };
     let mut csv = csv::WriterBuilder::new().buffer_capacity(1 << 16).from_writer(out);
     // It is written with the first row, so that a file that cannot be read prints nothing.
-    let mut header = Some(keep.iter().map(|name| spreadsheet_safe(name).into_owned()).chain(["prediction".into()]));
+    let (schema, outputs) = (model.schema(), model.outputs());
+    let results = match (&schema.classes[..], &schema.targets[..]) {
+        ([], [_, _, ..]) => schema.targets.iter().map(|target| format!("prediction={target}")).collect(),
+        (classes, _) => Vec::from_iter(
+            ["prediction".into()].into_iter().chain(classes.iter().map(|class| format!("probability={class}"))),
+        ),
+    };
+    let mut header = Some(keep.iter().map(|name| spreadsheet_safe(name).into_owned()).chain(results.clone()));
 
     let request = Request { texts: keep.clone(), unseen: inputs.unseen, ..Request::default() };
-    let mut number = Vec::new();
+    let (mut number, mut values) = (Vec::new(), Vec::new());
     let applied = apply(model, &inputs.data, &format.options(inputs.threads), &request, |row| {
         header.take().into_iter().try_for_each(|header| csv.write_record(header)).map_err(failed)?;
         row.texts.iter().try_for_each(|text| csv.write_field(&*spreadsheet_safe(text))).map_err(failed)?;
-        number.clear();
-        row.prediction
+        let Some(scores) = row.scores else { return csv.write_record(results.iter().map(|_| "")).map_err(failed) };
+        model
+            .label(scores)
             .into_iter()
-            .try_for_each(|prediction| write!(number, "{prediction:?}"))
-            .map_err(Error::writing(name))?;
-        csv.write_record([&number]).map_err(failed)
+            .try_for_each(|label| csv.write_field(&*spreadsheet_safe(label)))
+            .map_err(failed)?;
+        values.clear();
+        // The earlier of two classes has the opposite score.
+        values.extend((schema.classes.len() > outputs).then(|| -scores[0]).iter().chain(scores));
+        values.chunks_mut(outputs).for_each(|scores| model.loss().respond(scores));
+        for value in &values {
+            number.clear();
+            write!(number, "{value:?}").map_err(Error::writing(name))?;
+            csv.write_field(&number).map_err(failed)?;
+        }
+        csv.write_record(None::<&[u8]>).map_err(failed)
     })?;
     header.into_iter().try_for_each(|header| csv.write_record(header)).map_err(failed)?;
     csv.flush().map_err(Error::writing(name))?;

@@ -5,14 +5,17 @@ use std::time::Instant;
 
 use super::Status;
 use super::input::{Columns, Format, check_outputs};
+use super::model_flags::ModelFlags;
 use super::output::say;
 use super::plot;
 use super::summary::Summary;
 use super::watch::Watch;
-use crate::{Device, Error, Init, Model, Precision, Solver, Stop, Trainer};
+use crate::{Dataset, Device, Error, Init, Loss, Model, Precision, Solver, Stop, Trainer};
 
 const EXAMPLES: &str = "Examples:
   downslope train houses.csv --target price --ignore id -o model.json
+  downslope train mail.csv --target spam --l1 auto --cv 5 --plot curve.svg
+  downslope train claims.csv --target count --loss poisson --exposure years --std-errors
   downslope train 2023.parquet 2024.parquet --target delay --l2 0.01 --holdout 0.2 --plot fit.svg
   downslope train X.npy --target-file y.npy --learning-rate 0.01,0.1,1 --standardize --history j.csv";
 
@@ -25,6 +28,8 @@ pub struct Arguments {
     #[command(flatten)]
     columns: Columns,
     #[command(flatten)]
+    model: ModelFlags,
+    #[command(flatten)]
     fit: FitFlags,
     #[command(flatten)]
     output: OutputFlags,
@@ -34,25 +39,6 @@ pub struct Arguments {
 
 #[derive(clap::Args)]
 struct FitFlags {
-    /// What to minimise
-    #[arg(long, help_heading = "Model", default_value = "squared", value_parser = ["squared"])]
-    loss: String,
-    /// The ridge penalty: J gains l2 |w|² / 2
-    #[arg(long, help_heading = "Model", value_name = "X", default_value_t = 0.0)]
-    l2: f64,
-    /// Fit no intercept
-    #[arg(long, help_heading = "Model")]
-    no_intercept: bool,
-    /// Fit as if each column were standardised; coefficients stay in the data's units
-    #[arg(long, help_heading = "Model")]
-    standardize: bool,
-    /// Allow no negative coefficient
-    #[arg(long, help_heading = "Model")]
-    positive: bool,
-    /// Keep this share of the rows out of the fit, and report on them
-    #[arg(long, help_heading = "Model", value_name = "SHARE")]
-    holdout: Option<f64>,
-
     /// [default: auto, or gd if one of the next four is given]
     #[arg(long, help_heading = "Solver")]
     solver: Option<Solver>,
@@ -108,7 +94,7 @@ struct OutputFlags {
     /// Print one JSON object instead of the summary
     #[arg(long)]
     json: bool,
-    /// Draw the loss, predicted against actual, and the largest coefficients
+    /// Draw the loss, predicted against actual, the largest coefficients, and the curve of --cv
     #[arg(long, value_name = "FILE.svg")]
     plot: Option<PathBuf>,
     /// Write J, the gradient's norm and any short parameters at each iteration
@@ -120,7 +106,7 @@ struct OutputFlags {
 }
 
 impl FitFlags {
-    fn trainer(&self) -> crate::Result<Trainer> {
+    fn apply(&self, trainer: Trainer) -> crate::Result<Trainer> {
         fn set<T>(trainer: Trainer, value: Option<T>, setter: fn(Trainer, T) -> Trainer) -> Trainer {
             value.into_iter().fold(trainer, setter)
         }
@@ -129,12 +115,7 @@ impl FitFlags {
             Some("random") => Ok(Init::Random),
             _ => Model::load(path).map(Init::Model),
         };
-        let mut trainer = Trainer::new().l2(self.l2).intercept(!self.no_intercept).standardize(self.standardize);
-        trainer = trainer
-            .learning_rates(self.learning_rate.clone())
-            .positive(self.positive)
-            .seed(self.seed)
-            .device(self.device);
+        let mut trainer = trainer.learning_rates(self.learning_rate.clone()).seed(self.seed).device(self.device);
         trainer = set(trainer, self.solver, Trainer::solver);
         trainer = set(trainer, self.momentum, Trainer::momentum);
         trainer = set(trainer, self.decay, Trainer::decay);
@@ -151,22 +132,27 @@ impl FitFlags {
     }
 }
 
-pub fn run(Arguments { data, columns, fit: flags, output, format }: &Arguments) -> anyhow::Result<Status> {
-    let trainer = flags.trainer()?.interrupt_when(Watch::is_interrupted);
+pub fn run(Arguments { data, columns, model, fit: flags, output, format }: &Arguments) -> anyhow::Result<Status> {
+    let (trainer, loss) = (flags.apply(model.trainer()?)?.interrupt_when(Watch::is_interrupted), model.loss.loss()?);
     let inputs = || data.iter().chain(&columns.target_file);
     check_outputs([&output.output, &output.plot, &output.history].into_iter().flatten(), inputs())?;
     check_outputs([&output.plot, &output.history].into_iter().flatten(), &flags.init)?;
     let note = |text: &dyn std::fmt::Display| (!output.quiet).then(|| say("note", text));
 
     let started = Instant::now();
-    let table = columns.read(data, &format.options(flags.threads), flags.l2 > 0.0)?;
+    let table = columns.read(data, &format.options(flags.threads), loss, model.is_penalised())?;
     let read_seconds = started.elapsed().as_secs_f64();
     table.notices.iter().for_each(|notice| _ = note(notice));
-    let all = table.dataset()?;
-    let split = flags.holdout.map(|share| all.hold_out(share, flags.seed)).transpose()?;
+    let (all, loss) = (table.dataset()?, loss.unwrap_or(table.usual_loss()));
+    if model.class_weights.is_some() && !loss.classifies() {
+        return Err(Error::option("class_weights", "needs --loss logistic or multinomial").into());
+    }
+    let split = model.holdout.map(|share| all.hold_out(share, flags.seed)).transpose()?;
     let (training, held_out) = split.as_ref().map_or((&all, None), |(training, held_out)| (training, Some(held_out)));
+    let weighted = model.class_weights.iter().try_fold(training.view(), Dataset::with_class_weights)?;
 
-    let mut loaded = trainer.load(training)?;
+    let trainer = trainer.loss(loss);
+    let mut loaded = trainer.load(&weighted)?;
     let mut watch = Watch::new(!output.quiet, output.history.is_some() || output.plot.is_some());
     let outcome = trainer.fit_loaded(&mut loaded, |iteration| watch.see(iteration));
     let history = watch.finish();
@@ -181,16 +167,15 @@ pub fn run(Arguments { data, columns, fit: flags, output, format }: &Arguments) 
     }
     // The curve of a descent that diverged is what shows why.
     if matches!(outcome, Ok(_) | Err(Error::Diverged { .. })) {
-        output.history.iter().try_for_each(|path| history.save(path, &all.schema()))?;
-        let fitted = outcome.as_ref().ok().map(|fit| plot::Fitted {
-            model: &fit.model,
-            training,
-            held_out,
-            metrics: fit.report.metrics,
-        });
+        output.history.iter().try_for_each(|path| history.save(path, &loaded.resident.task.data.schema()))?;
+        let fitted = outcome.as_ref().ok().map(|fit| plot::Fitted { fit, training, held_out });
         output.plot.iter().try_for_each(|path| plot::save(path, &history, fitted))?;
     }
-    let fit = outcome?;
+    let mut fit = outcome?;
+    // For plain least squares, J has already told all.
+    if loss != Loss::Squared || fit.report.metrics.r2.is_none() {
+        fit.report.metrics = fit.model.evaluate(training)?;
+    }
     fit.report.notices.iter().for_each(|notice| _ = note(notice));
 
     let held_out =
@@ -201,9 +186,8 @@ pub fn run(Arguments { data, columns, fit: flags, output, format }: &Arguments) 
         files: data,
         read_seconds,
         held_out,
-        l2: flags.l2,
-        training,
-        standardized: flags.standardize,
+        total_weight: weighted.total_weight(),
+        standardized: model.standardize,
     };
     if output.json {
         summary.print_json()?;
@@ -216,16 +200,14 @@ pub fn run(Arguments { data, columns, fit: flags, output, format }: &Arguments) 
         _ if fit.report.converged => Status::Done,
         stop => {
             say("error", format_args!("the fit did not converge: {stop}"));
-            let gd =
-                "use --solver auto, which needs no tuning; or try --standardize, --momentum, --decay or --max-iter";
-            say(
-                "help",
-                if fit.report.solver == Solver::Gd {
-                    gd
-                } else {
-                    "the columns are very nearly collinear; add a small --l2"
-                },
-            );
+            let help = match (stop, fit.report.solver) {
+                (Stop::NoOptimum, _) => "add a penalty with --l2, or let --cv 5 choose one",
+                (_, Solver::Gd) => {
+                    "use --solver auto, which needs no tuning; or try --standardize, --momentum, --decay or --max-iter"
+                }
+                (_, Solver::Auto) => "the columns are very nearly collinear; add a small --l2",
+            };
+            say("help", help);
             Status::NotConverged
         }
     })

@@ -4,8 +4,9 @@ use std::path::PathBuf;
 
 use super::Status;
 use super::input::{Columns, Format};
+use super::model_flags::LossFlags;
 use super::output::{print, print_json, say, table};
-use crate::diagnostics::{Check, built_in_shapes, verify, verify_shape};
+use crate::diagnostics::{Check, built_in_shapes, verify, verify_losses, verify_shape};
 use crate::{Device, DeviceKind, Precision, adapters};
 
 #[derive(clap::Args)]
@@ -14,6 +15,8 @@ pub struct Arguments {
     data: Vec<PathBuf>,
     #[command(flatten)]
     columns: Columns,
+    #[command(flatten)]
+    loss: LossFlags,
     #[command(flatten)]
     format: Format,
     /// Check only this device: gpu, gpu:N or cpu [default: the CPU, and the best GPU if there is one]
@@ -38,8 +41,9 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<Status> {
     };
     let mut checks = Vec::new();
     if !arguments.data.is_empty() {
-        let table = arguments.columns.read(&arguments.data, &arguments.format.options(None), false)?;
-        checks = verify(&table.dataset()?, &devices)?;
+        let loss = arguments.loss.loss()?;
+        let table = arguments.columns.read(&arguments.data, &arguments.format.options(None), loss, false)?;
+        checks = verify(&table.dataset()?, loss.unwrap_or(table.usual_loss()), &devices)?;
     }
     for (rows, columns) in built_in_shapes().into_iter().filter(|_| arguments.data.is_empty()) {
         // A GPU computes in f32 whatever it is given; the CPU has a kernel for each type.
@@ -48,13 +52,16 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<Status> {
             checks.extend(verify_shape(rows, columns, Precision::F64, &[Device::Cpu])?);
         }
     }
+    if arguments.data.is_empty() {
+        checks.extend(verify_losses(&devices)?);
+    }
 
     let failed = checks.iter().filter(|check| !check.passed).count();
     if arguments.json {
         print_json(&checks)?;
     } else {
-        let header = ["Engine", "Rows", "Columns", "Gradient error", "Iterate error", "Allowed", "Result"];
-        print(table(&header, 1, checks.iter().map(row)))?;
+        let header = ["Engine", "Loss", "Rows", "Columns", "Gradient error", "Iterate error", "Allowed", "Result"];
+        print(table(&header, 2, checks.iter().map(row)))?;
     }
     anyhow::ensure!(failed == 0, "{failed} of {} checks differ from the reference", checks.len());
     Ok(Status::Done)
@@ -68,6 +75,7 @@ fn row(check: &Check) -> Vec<String> {
     };
     vec![
         format!("{engine} {}", if check.precision == Precision::F32 { "f32" } else { "f64" }),
+        if check.outputs > 1 { format!("{} of {}", check.loss, check.outputs) } else { check.loss.into() },
         check.rows.to_string(),
         check.columns.to_string(),
         format!("{:.1e}", check.gradient_error),

@@ -1,9 +1,11 @@
 //! Features, targets and weights that belong together.
 
-use ndarray::Array1;
+use std::sync::Arc;
+
+use ndarray::{Array1, ArrayView2};
 use rand::seq::SliceRandom;
 
-use super::{Matrix, Real, Schema, Vector, synthetic};
+use super::{MAX_OUTPUTS, Matrix, Offset, Real, Schema, Vector, synthetic};
 use crate::{Error, Result};
 
 /// The rows to train on. It borrows the caller's arrays and never changes them.
@@ -12,9 +14,13 @@ use crate::{Error, Result};
 #[derive(Clone, Debug)]
 pub struct Dataset<'a> {
     pub(crate) x: Matrix<'a>,
-    pub(crate) y: Vector<'a>,
+    /// One vector a target.
+    pub(crate) y: Vec<Vector<'a>>,
+    pub(crate) offsets: Option<Vector<'a>>,
     weights: Option<Weights<'a>>,
-    schema: Option<Schema>,
+    pub(super) schema: Option<Arc<Schema>>,
+    /// Each class's share of the weight, once the classes are numbered.
+    pub(crate) class_shares: Vec<f64>,
 }
 
 #[derive(Clone, Debug)]
@@ -27,22 +33,50 @@ struct Weights<'a> {
 }
 
 impl<'a> Dataset<'a> {
-    /// Pairs each row of `x` with an element of `y`.
+    /// Pairs each row of `x` with an element of `y`. For a loss that classifies, those are labels:
+    /// any numbers, or the positions of the schema's [`classes`](Schema::classes).
     ///
     /// # Errors
     /// [`Error::Shape`] if `x` is empty or `y` has another length.
     pub fn new(x: impl Into<Matrix<'a>>, y: impl Into<Vector<'a>>) -> Result<Self> {
-        let (x, y) = (x.into(), y.into());
+        Self::of_vectors(x.into(), vec![y.into()])
+    }
+
+    /// Pairs each row of `x` with a row of several targets, which are fitted in the same passes.
+    ///
+    /// # Errors
+    /// As [`new`](Self::new), and if there are no targets or more than 10,000.
+    pub fn with_targets<T: Real>(x: impl Into<Matrix<'a>>, y: ArrayView2<'a, T>) -> Result<Self> {
+        Self::of_vectors(x.into(), (0..y.ncols()).map(|k| y.index_axis_move(ndarray::Axis(1), k).into()).collect())
+    }
+
+    pub(crate) fn of_vectors(x: Matrix<'a>, y: Vec<Vector<'a>>) -> Result<Self> {
         let (rows, columns) = (x.rows(), x.columns());
         if rows == 0 || columns == 0 {
             return Err(Error::Shape(format!(
                 "X has {rows} rows and {columns} columns; a fit needs at least one of each"
             )));
         }
-        if y.len() != rows {
-            return Err(Error::Shape(format!("X has {rows} rows but y has {} values", y.len())));
+        if !(1..=MAX_OUTPUTS).contains(&y.len()) {
+            return Err(Error::Shape(format!("y has {} targets; a fit takes 1 to {MAX_OUTPUTS}", y.len())));
         }
-        Ok(Self { x, y, weights: None, schema: None })
+        if y[0].len() != rows {
+            return Err(Error::Shape(format!("X has {rows} rows but y has {} values", y[0].len())));
+        }
+        Ok(Self { x, y, offsets: None, weights: None, schema: None, class_shares: Vec::new() })
+    }
+
+    /// Adds a known amount to the score of each row. For an exposure, that is its logarithm.
+    ///
+    /// # Errors
+    /// If the length is wrong, or an offset is not finite.
+    pub fn with_offsets(self, offsets: impl Into<Vector<'a>>) -> Result<Self> {
+        let offsets = offsets.into();
+        if offsets.len() != self.rows() {
+            return Err(Error::Shape(format!("X has {} rows but there are {} offsets", self.rows(), offsets.len())));
+        }
+        offsets.check_finite("offset")?;
+        Ok(Self { offsets: Some(offsets), ..self })
     }
 
     /// Gives each row a weight: 3 counts as three copies of it, 0 as none.
@@ -75,13 +109,16 @@ impl<'a> Dataset<'a> {
     /// Names the target and the columns, which are otherwise `y` and `c1`, `c2`, ...
     ///
     /// # Errors
-    /// [`Error::Shape`] if the schema describes another number of features.
+    /// [`Error::Shape`] if the schema describes another number of features or targets.
     pub fn with_schema(mut self, schema: Schema) -> Result<Self> {
         let (named, columns) = (schema.width(), self.columns());
         if named != columns {
             return Err(Error::Shape(format!("X has {columns} columns but {named} are named")));
         }
-        self.schema = Some(schema);
+        if schema.targets.len() != self.y.len() {
+            return Err(Error::Shape(format!("y has {} targets but {} are named", self.y.len(), schema.targets.len())));
+        }
+        self.schema = Some(Arc::new(schema));
         Ok(self)
     }
 
@@ -119,18 +156,67 @@ impl<'a> Dataset<'a> {
             return Err(Error::option("holdout", problem));
         }
         rows.shuffle(&mut synthetic::generator(seed, u64::MAX - 1));
-        let only = |rows: &[usize]| {
-            let mut weights = Array1::zeros(self.rows());
-            rows.iter()
-                .for_each(|&row| weights[row] = self.weights.as_ref().map_or(1.0, |given| given.values.get(row)));
-            Dataset { x: self.x.view(), y: self.y.view(), weights: None, schema: self.schema.clone() }
-                .with_weights(weights)
-        };
-        Ok((only(&rows[count..])?, only(&rows[..count])?))
+        Ok((self.view().only(&rows[count..])?, self.view().only(&rows[..count])?))
+    }
+
+    /// The same data, in which each row counts as often as it is among `rows`.
+    pub(crate) fn only(self, rows: &[usize]) -> Result<Self> {
+        let mut weights = Array1::<f64>::zeros(self.rows());
+        rows.iter().for_each(|&row| weights[row] += self.given_weight(row));
+        self.with_weights(weights)
+    }
+
+    /// The same data, borrowed.
+    pub fn view(&self) -> Dataset<'_> {
+        Dataset {
+            x: self.x.view(),
+            y: self.y.iter().map(Vector::view).collect(),
+            offsets: self.offsets.as_ref().map(Vector::view),
+            weights: self.weights.as_ref().map(|weights| Weights { values: weights.values.view(), ..*weights }),
+            schema: self.schema.clone(),
+            class_shares: self.class_shares.clone(),
+        }
     }
 
     pub(crate) fn schema(&self) -> Schema {
-        self.schema.clone().unwrap_or_else(|| Schema::unnamed(self.columns()))
+        self.schema.as_deref().cloned().unwrap_or_else(|| Schema::unnamed(self.columns(), self.y.len()))
+    }
+
+    /// The column of the offsets, if there are any.
+    pub(crate) fn offset(&self) -> Option<Offset> {
+        let named = self.schema.as_ref().and_then(|schema| schema.offset.clone());
+        self.offsets.as_ref().map(|_| named.unwrap_or_else(|| Offset { column: "offset".into(), is_exposure: false }))
+    }
+
+    pub(crate) fn offset_values(&self) -> Option<Vec<f64>> {
+        self.offsets.as_ref().map(|offsets| (0..self.rows()).map(|row| offsets.get(row)).collect())
+    }
+
+    pub(crate) fn target_name(&self) -> &str {
+        self.schema.as_ref().map_or("y", |schema| &schema.targets[0])
+    }
+
+    pub(crate) fn class_names(&self) -> &[String] {
+        self.schema.as_ref().map_or(&[], |schema| &schema.classes)
+    }
+
+    /// The weighted mean of the offsets or, if they are `logarithms`, the logarithm of the mean exposure.
+    pub(crate) fn offset_centre(&self, logarithms: bool) -> f64 {
+        let Some(offsets) = &self.offsets else { return 0.0 };
+        let rows = || (0..self.rows()).filter(|&row| self.weight(row) > 0.0);
+        let mean = |of: &dyn Fn(f64) -> f64| {
+            rows().map(|row| self.weight(row) * of(offsets.get(row))).sum::<f64>() / self.rows() as f64
+        };
+        if !logarithms {
+            return mean(&|offset| offset);
+        }
+        let top = rows().map(|row| offsets.get(row)).fold(f64::MIN, f64::max);
+        top + mean(&|offset| (offset - top).exp()).ln()
+    }
+
+    /// A row's weight as it was given.
+    pub(crate) fn given_weight(&self, row: usize) -> f64 {
+        self.weights.as_ref().map_or(1.0, |weights| weights.values.get(row))
     }
 
     pub(crate) fn is_weighted(&self) -> bool {

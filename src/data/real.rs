@@ -24,6 +24,11 @@ impl Precision {
         }
     }
 
+    /// Whether products of `scale` with ordinary numbers stay well inside the range of this type.
+    pub(crate) fn is_comfortable_with(self, scale: f64) -> bool {
+        self == Self::F64 || (1e-25..1e25).contains(&scale)
+    }
+
     pub(crate) fn bytes(self) -> usize {
         match self {
             Self::F32 => 4,

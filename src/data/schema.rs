@@ -3,12 +3,33 @@
 /// The name of the target, and the columns that make up the features, in order.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Schema {
-    /// The column to predict.
-    pub target: String,
+    /// The columns to predict: usually one.
+    pub targets: Vec<String>,
+    /// The labels of the classes, in order. It is empty if the target is an amount.
+    pub classes: Vec<String>,
+    /// The column that is added to each score.
+    pub offset: Option<Offset>,
     /// The columns to predict it from.
     pub columns: Vec<Column>,
     /// How gaps and dates were read, so that other files are read alike.
     pub conventions: Conventions,
+}
+
+/// A column that enters the score with no coefficient.
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub struct Offset {
+    /// Its name.
+    pub column: String,
+    /// Whether its logarithm is added, rather than the value itself.
+    #[serde(rename = "exposure")]
+    pub is_exposure: bool,
+}
+
+impl Offset {
+    /// What a `value` of the column adds to the score.
+    pub(crate) fn added(&self, value: f64) -> f64 {
+        if self.is_exposure { value.ln() } else { value }
+    }
 }
 
 /// The choices made in reading the training data that apply to any data for the same model.
@@ -80,12 +101,22 @@ impl Schema {
     /// A schema in which each column is a number.
     pub fn numeric(target: impl Into<String>, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
         let columns = names.into_iter().map(|name| Column { name: name.into(), encoding: Encoding::Number });
-        Self { target: target.into(), columns: columns.collect(), conventions: Conventions::default() }
+        let (targets, conventions) = (vec![target.into()], Conventions::default());
+        Self { targets, classes: Vec::new(), offset: None, columns: columns.collect(), conventions }
     }
 
-    pub(crate) fn unnamed(columns: usize) -> Self {
+    /// The schema of an array: its columns are `c1`, `c2`, ..., and its targets `y`, or `y1`, `y2`, ...
+    pub fn unnamed(columns: usize, targets: usize) -> Self {
         let conventions = Conventions { unnamed_columns: Some(columns), ..Conventions::default() };
-        Self { conventions, ..Self::numeric("y", (0..columns).map(Self::default_name)) }
+        Self {
+            targets: Self::default_targets(targets),
+            conventions,
+            ..Self::numeric("", (0..columns).map(Self::default_name))
+        }
+    }
+
+    pub(crate) fn default_targets(count: usize) -> Vec<String> {
+        if count == 1 { vec!["y".into()] } else { (1..=count).map(|k| format!("y{k}")).collect() }
     }
 
     /// The name of a column that the data does not name.
@@ -101,6 +132,11 @@ impl Schema {
     /// The number of features.
     pub fn width(&self) -> usize {
         self.columns.iter().map(Column::width).sum()
+    }
+
+    /// The columns that a prediction needs: those of the features, and then any offset's.
+    pub fn inputs(&self) -> impl Iterator<Item = &String> {
+        self.columns.iter().map(|column| &column.name).chain(self.offset.iter().map(|offset| &offset.column))
     }
 
     /// The name of each feature.

@@ -11,7 +11,7 @@ use crate::engine::Resident;
 use crate::engine::cpu::{Cpu, read_all};
 use crate::engine::gpu::{Adapter, Gpu, GpuEngine, Variant};
 use crate::objective::{Definition, LinearObjective, Objective, Units, evaluated};
-use crate::problem::{StopRule, UpdateRule};
+use crate::problem::{Loss, StopRule, UpdateRule};
 use crate::{Error, Result};
 
 /// The machine under test.
@@ -80,7 +80,7 @@ impl Bench {
     /// # Errors
     /// If the GPU fails.
     pub fn prepare<'a>(&self, workload: &'a Workload, on_gpu: bool) -> Result<Measurement<'a>> {
-        let resident = Resident::on_cpu(&workload.0, self.cpu, Precision::F32, "")?;
+        let resident = Resident::on_cpu(workload.0.view(), Loss::Squared, self.cpu, Precision::F32)?;
         Ok(Measurement(match self.gpu.clone().filter(|_| on_gpu) {
             Some(gpu) => resident.moved_to(Ok(gpu), false)?,
             None => resident,
@@ -106,7 +106,7 @@ impl Bench {
 
         let mut on_gpu: Vec<Timing> = Vec::new();
         if let Some(gpu) = &self.gpu {
-            let (chosen, compile_seconds) = timed(|| GpuEngine::prepare(gpu, data.columns(), false, cpu));
+            let (chosen, compile_seconds) = timed(|| GpuEngine::prepare(gpu, &measurement.0.task, cpu));
             let chosen = chosen?;
             let others = Variant::all(data.columns(), gpu.abilities)
                 .into_iter()
@@ -114,7 +114,7 @@ impl Bench {
             for variant in [chosen].into_iter().chain(others) {
                 let mut measurement = self.prepare(workload, false)?;
                 let (engine, upload_seconds) =
-                    timed(|| GpuEngine::with_variant(gpu, variant, data, &measurement.0.units, cpu));
+                    timed(|| GpuEngine::with_variant(gpu, variant, &measurement.0.task, cpu));
                 let engine = engine?;
                 let limit =
                     on_gpu.first().map_or_else(|| engine.read_bandwidth(), |first| Ok(first.read_bytes_per_second));
@@ -133,20 +133,21 @@ impl Measurement<'_> {
     /// # Errors
     /// If the GPU fails.
     pub fn pass(&mut self) -> Result<f64> {
-        Ok(self.0.sums(&vec![0.01; self.0.data.columns() + 1], Precision::F32)?.loss)
+        Ok(self.0.sums(vec![0.01; self.0.task.width()], Precision::F32)?.loss())
     }
 
     /// Checks a pass, then times `rounds` batches of iterations, calling `between` before each.
     fn time(&mut self, kernel: String, rounds: usize, mut between: impl FnMut()) -> Result<Timing> {
-        let data = self.0.data;
+        let task = self.0.task.clone();
+        let data = &task.data;
         let parameters = synthetic::uniform(5, data.columns() + 1);
-        let error = self.0.sums(&parameters, Precision::F32)?.error(&self.0.sums(&parameters, Precision::F64)?);
+        let error =
+            self.0.sums(parameters.clone(), Precision::F32)?.error(&self.0.sums(parameters.clone(), Precision::F64)?);
         if error.is_nan() || error > 1e-4 {
             return Err(Error::input(format!("kernel {kernel} is wrong by {error:.1e}"), "run `downslope verify`"));
         }
 
-        let definition = Definition { l2: 0.0, intercept: true, standardize: false };
-        let mut objective = LinearObjective::new(&mut self.0, definition, Units::Balanced);
+        let mut objective = LinearObjective::new(&mut self.0, Definition::default(), Units::Balanced);
         let start = evaluated(&mut objective, vec![0.0; parameters.len()], 0)?;
         // Safe for any standardised columns, and far from converged after a batch.
         let update = UpdateRule { learning_rate: 0.01 / parameters.len() as f64, momentum: 0.0, decay: 0.0 };

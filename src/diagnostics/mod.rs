@@ -4,7 +4,7 @@ mod bench;
 mod verify;
 
 pub use bench::{Bench, Measurement, ShapeResult, Timing, Workload};
-pub use verify::{Check, built_in_shapes, verify, verify_shape};
+pub use verify::{Check, built_in_shapes, verify, verify_losses, verify_shape};
 
 /// The CPU engine's threads and instruction set, such as "8 threads, AVX2".
 ///

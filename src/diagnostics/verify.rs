@@ -6,9 +6,10 @@ use serde::Serialize;
 
 use crate::data::{Dataset, Precision, synthetic};
 use crate::engine::DeviceKind;
+use crate::problem::Task;
 use crate::problem::vector::{difference, norm};
 use crate::threads::Threads;
-use crate::{Device, Result, Solver, Trainer};
+use crate::{Device, Loss, Result, Solver, Trainer};
 
 const ITERATIONS: usize = 20;
 
@@ -20,6 +21,10 @@ pub struct Check {
     pub rows: usize,
     /// Its features.
     pub columns: usize,
+    /// The name of the loss.
+    pub loss: &'static str,
+    /// The scores that each row has.
+    pub outputs: usize,
     /// The engine.
     pub engine: DeviceKind,
     /// Its arithmetic.
@@ -56,22 +61,40 @@ pub fn built_in_shapes() -> [(usize, usize); 9] {
 pub fn verify_shape(rows: usize, columns: usize, precision: Precision, devices: &[Device]) -> Result<Vec<Check>> {
     let generate =
         if precision == Precision::F32 { synthetic::regression::<f32> } else { synthetic::regression::<f64> };
-    verify(&generate(rows.max(1), columns.max(1), 7, Threads::new(None)?), devices)
+    verify(&generate(rows.max(1), columns.max(1), 7, Threads::new(None)?), Loss::Squared, devices)
+}
+
+/// Runs [`verify`] on a seeded problem of each other loss, and on few and many classes.
+///
+/// # Errors
+/// As [`verify`].
+pub fn verify_losses(devices: &[Device]) -> Result<Vec<Check>> {
+    let (mut checks, threads) = (Vec::new(), Threads::new(None)?);
+    for loss in Loss::ALL.into_iter().filter(|&loss| loss != Loss::Squared) {
+        for &outputs in if loss == Loss::Multinomial { &[3, 70][..] } else { &[1] } {
+            checks.extend(verify(&Task::trial(2_003, 37, outputs, loss, threads)?.data, loss, devices)?);
+        }
+    }
+    Ok(checks)
 }
 
 /// Compares each of `devices` with the reference on `data`.
 ///
 /// # Errors
 /// If the data is invalid, or a device is missing or fails. A wrong result is a failed [`Check`].
-pub fn verify(data: &Dataset<'_>, devices: &[Device]) -> Result<Vec<Check>> {
-    let parameters = synthetic::uniform(3, data.columns() + 1);
+pub fn verify(data: &Dataset<'_>, loss: Loss, devices: &[Device]) -> Result<Vec<Check>> {
     let observe = |device: Device| {
-        let trainer = Trainer::new().device(device).solver(Solver::Gd).max_iter(ITERATIONS).tol(0.0);
+        let trainer = Trainer::new().loss(loss).device(device).solver(Solver::Gd).max_iter(ITERATIONS).tol(0.0);
         let mut loaded = trainer.load(data)?;
         let precision = loaded.resident.fastest();
-        let sums = loaded.resident.sums(&parameters, precision)?;
+        let task = loaded.resident.task.clone();
+        // Scores of ordinary size, whatever the width.
+        let parameters = synthetic::uniform(3, task.outputs() * task.width())
+            .into_iter()
+            .map(|draw| draw / (task.width() as f64).sqrt());
+        let sums = loaded.resident.sums(parameters.collect(), precision)?;
         let fit = trainer.fit_loaded(&mut loaded, |_| ControlFlow::Continue(()))?;
-        let theta = loaded.resident.units.to_scaled(&[fit.model.coefficients(), &[fit.model.intercept()]].concat());
+        let theta = task.units.to_scaled(&fit.model.parameters());
         Ok((sums, theta, fit.report, precision))
     };
     let (exact_sums, exact_theta, exact, _) = observe(Device::Reference)?;
@@ -85,7 +108,18 @@ pub fn verify(data: &Dataset<'_>, devices: &[Device]) -> Result<Vec<Check>> {
             (sums.error(&exact_sums), if precision == Precision::F32 { 1e-4 } else { 1e-10 });
         let passed = gradient_error <= tolerance && iterate_error <= tolerance;
         let (rows, columns, engine) = (data.rows(), data.columns(), report.device.kind);
-        Ok(Check { rows, columns, engine, precision, gradient_error, iterate_error, tolerance, passed })
+        Ok(Check {
+            rows,
+            columns,
+            loss: loss.name(),
+            outputs: theta.len() / (columns + 1),
+            engine,
+            precision,
+            gradient_error,
+            iterate_error,
+            tolerance,
+            passed,
+        })
     };
     devices.iter().map(check).collect()
 }

@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use serde::Serialize;
 
-use super::gpu::{Adapter, AdapterKind, MAX_COLUMNS, why_none};
+use super::gpu::{Adapter, AdapterKind, max_columns, why_none};
 use crate::{Error, Result};
 
 /// Where to compute.
@@ -98,6 +98,7 @@ impl fmt::Display for Placement {
 pub(crate) struct Job {
     pub rows: usize,
     pub columns: usize,
+    pub outputs: usize,
     /// The size of X in host memory.
     pub bytes: usize,
     /// The passes that the solver expects to make and that a GPU could take over.
@@ -120,25 +121,33 @@ impl Job {
     const UPLOAD: f64 = 12e9;
     const CPU_READ_A_THREAD: f64 = 12e9;
     const CPU_READ: f64 = 100e9;
+    const CPU_FLOPS_A_THREAD: f64 = 50e9;
+
+    /// The arithmetic of a pass. With many outputs that is its limit, and not the memory.
+    fn flops(&self) -> f64 {
+        4.0 * self.rows as f64 * self.columns as f64 * self.outputs as f64
+    }
 
     fn cpu_seconds(&self) -> f64 {
         let bandwidth = (self.threads as f64 * Self::CPU_READ_A_THREAD).min(Self::CPU_READ);
-        self.passes as f64 * self.bytes as f64 / bandwidth
+        let arithmetic = self.flops() / (self.threads as f64 * Self::CPU_FLOPS_A_THREAD);
+        self.passes as f64 * (self.bytes as f64 / bandwidth).max(arithmetic)
     }
 
     fn gpu_seconds(&self, kind: AdapterKind) -> f64 {
         let bytes = 4.0 * self.rows as f64 * (self.columns + 1) as f64;
         let upload = (self.threads as f64 * Self::UPLOAD_A_THREAD).min(Self::UPLOAD);
         // A modest card: a faster one only makes a right choice more right.
-        let bandwidth = if kind == AdapterKind::Discrete { 500e9 } else { 80e9 };
-        Self::GPU_START + bytes / upload + self.passes as f64 * (Self::GPU_ITERATION + bytes / bandwidth)
+        let (bandwidth, flops) = if kind == AdapterKind::Discrete { (500e9, 4e12) } else { (80e9, 500e9) };
+        let pass = (bytes / bandwidth).max(self.flops() / flops);
+        Self::GPU_START + bytes / upload + self.passes as f64 * (Self::GPU_ITERATION + pass)
     }
 
     /// Picks the engine. `adapters` loads drivers, so it is called only if the answer depends on it.
     pub fn place(&self, device: Device, adapters: impl FnOnce() -> Vec<Adapter>) -> Result<Choice> {
         Ok(match device {
             Device::Reference => Choice::Reference,
-            Device::Auto if self.columns > MAX_COLUMNS => Choice::Cpu("the rows are too wide for a GPU"),
+            Device::Auto if self.columns > max_columns(self.outputs) => Choice::Cpu("the rows are too wide for a GPU"),
             Device::Auto if self.cpu_seconds() <= self.gpu_seconds(AdapterKind::Discrete) => {
                 Choice::Cpu("this job is done before a GPU could start and load it")
             }
@@ -163,7 +172,7 @@ mod tests {
     }
 
     fn job(rows: usize, passes: usize) -> Job {
-        Job { rows, columns: 256, bytes: 4 * 256 * rows, passes, threads: 8 }
+        Job { rows, columns: 256, outputs: 1, bytes: 4 * 256 * rows, passes, threads: 8 }
     }
 
     #[test]
@@ -179,6 +188,12 @@ mod tests {
         assert!(matches!(long.place(Device::Auto, || adapter(AdapterKind::Discrete)), Ok(Choice::Gpu(..))));
         assert!(matches!(long.place(Device::Auto, || adapter(AdapterKind::Software)), Ok(Choice::Cpu(_))));
         assert!(matches!(long.place(Device::Auto, Vec::new), Ok(Choice::Cpu(_))));
+    }
+
+    #[test]
+    fn auto_takes_hardware_for_few_passes_with_many_outputs() {
+        let softmax = Job { outputs: 1000, ..job(1_000_000, 20) };
+        assert!(matches!(softmax.place(Device::Auto, || adapter(AdapterKind::Discrete)), Ok(Choice::Gpu(..))));
     }
 
     #[test]

@@ -12,27 +12,29 @@ pub use choice::{Device, DeviceKind, Placement};
 pub(crate) use reference::ReferenceEngine;
 pub(crate) use resident::Resident;
 
+use self::cpu::Importance;
 use crate::Result;
 use crate::problem::vector::add_scaled;
-use crate::problem::{Coordinates, Iterate, Progress, StopRule, UpdateRule};
+use crate::problem::{Coordinates, Iterate, Progress, StopRule, Task, UpdateRule};
 
 /// The weighted loss and its gradient, summed over rows. Sums of different rows add.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Sums {
-    pub loss: f64,
-    /// One entry a feature, then one for the intercept.
+    /// One for each output.
+    pub losses: Vec<f64>,
+    /// For each output, one entry a feature and then one for the intercept.
     pub gradient: Vec<f64>,
     /// The total weight of the rows.
     pub weight: f64,
 }
 
 impl Sums {
-    pub fn zero(columns: usize) -> Self {
-        Self { loss: 0.0, gradient: vec![0.0; columns + 1], weight: 0.0 }
+    pub fn loss(&self) -> f64 {
+        self.losses.iter().sum()
     }
 
     pub fn plus(mut self, other: Self) -> Self {
-        self.loss += other.loss;
+        add_scaled(&mut self.losses, 1.0, &other.losses);
         self.weight += other.weight;
         add_scaled(&mut self.gradient, 1.0, &other.gradient);
         self
@@ -40,20 +42,33 @@ impl Sums {
 
     /// The largest error of these sums, as a share of the size that the `exact` ones can have.
     ///
-    /// Columns are standardised, so no entry of the gradient exceeds the residuals' root mean square.
+    /// Columns are standardised, so no entry of the gradient exceeds the residuals' root mean square,
+    /// which is about that of the doubled loss, unless the loss grows exponentially.
     pub fn error(&self, exact: &Self) -> f64 {
-        let residual = (2.0 * exact.loss * exact.weight).sqrt().max(f64::MIN_POSITIVE);
+        let least = (2.0 * exact.loss() * exact.weight).sqrt().max(f64::MIN_POSITIVE);
+        let residual = exact.gradient.iter().fold(least, |most, entry| entry.abs().max(most));
         let gradient = self.gradient.iter().zip(&exact.gradient).map(|(a, b)| (a - b).abs() / residual);
-        let loss = (self.loss - exact.loss).abs() / exact.loss.max(f64::MIN_POSITIVE);
+        let size = exact.loss().max(f64::MIN_POSITIVE);
+        let losses = self.losses.iter().zip(&exact.losses).map(|(a, b)| (a - b) / size);
         let weight = (self.weight / exact.weight - 1.0).abs();
-        gradient.chain([loss, weight]).map(f64::abs).max_by(f64::total_cmp).unwrap_or(0.0)
+        gradient.chain(losses).chain([weight]).map(f64::abs).max_by(f64::total_cmp).unwrap_or(0.0)
     }
 }
 
 /// Holds rows in standard units, and sums over them.
-pub(crate) trait Engine: Send {
-    /// One pass over the rows, at `parameters`: the slopes, then the intercept.
-    fn sums(&mut self, parameters: &[f64]) -> Result<Sums>;
+pub(crate) trait Engine: Send + Sync {
+    /// One pass over the rows of `task`, which is the one that the engine was made or last reweighed for.
+    fn sums(&mut self, task: &Task<'_>, parameters: &[f64]) -> Result<Sums>;
+
+    /// Takes the weights of `task`, in which no row has gained a weight that it lacked at first.
+    fn reweigh(&mut self, _task: &Task<'_>) -> Result<()> {
+        Ok(())
+    }
+
+    /// The curvature of each row in the last pass, if the engine keeps it.
+    fn curvatures(&self) -> Option<&[Importance]> {
+        None
+    }
 
     /// Takes steps of gradient descent from `at` without the host, until `rule` holds or it is time
     /// to report. An engine that cannot takes none. On an error `at` is unchanged.

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use super::choice::{Choice, DeviceKind, Placement};
-use super::cpu::{Cpu, CpuEngine, Survey};
+use super::cpu::{Cpu, CpuEngine, Importance, Survey};
 use super::gpu::{Gpu, GpuEngine};
 use super::{Descended, Descent, Engine, ReferenceEngine, Sums};
-use crate::data::{Dataset, Precision, Scaling};
-use crate::problem::Iterate;
+use crate::data::{Dataset, Precision};
+use crate::problem::{Iterate, Loss, Task};
 use crate::{Error, Result};
 
 /// Reads of all of X.
@@ -18,73 +18,67 @@ pub(crate) struct Passes {
 }
 
 pub(crate) struct Resident<'a> {
-    pub data: &'a Dataset<'a>,
+    pub task: Arc<Task<'a>>,
     pub cpu: Cpu,
     pub survey: Survey,
-    /// The units that every engine works in.
-    pub units: Scaling,
     pub placement: Placement,
     pub passes: Passes,
     /// The engine in `f32`, if there is one: the GPU, or the CPU on `f32` data.
-    fast: Option<Box<dyn Engine + 'a>>,
-    exact: Box<dyn Engine + 'a>,
+    fast: Option<Box<dyn Engine>>,
+    exact: Box<dyn Engine>,
+    /// The arithmetic and the parameters of the last pass.
+    last: (Precision, Vec<f64>),
     /// Whether the CPU takes over if the GPU fails.
     may_fall_back: bool,
 }
 
 impl<'a> Resident<'a> {
-    /// Surveys the data for the CPU, with arithmetic no narrower than `precision`.
-    pub fn on_cpu(data: &'a Dataset<'a>, cpu: Cpu, precision: Precision, reason: &str) -> Result<Self> {
-        let survey = Survey::new(data, cpu, precision)?;
-        let units = survey.statistics.standard_units(data.x.precision());
-        let engine = |precision| Box::new(CpuEngine::new(data, &units, cpu, precision)) as Box<dyn Engine>;
-        let single = precision.max(data.x.precision()) == Precision::F32 && units.suits_f32();
+    /// Surveys `data`, which is prepared for `loss`, for the CPU, with arithmetic no narrower than `precision`.
+    pub fn on_cpu(data: Dataset<'a>, loss: Loss, cpu: Cpu, precision: Precision) -> Result<Self> {
+        let survey = Survey::new(&data, cpu, precision)?;
+        let task = Task::new(data, loss, &survey.statistics);
+        let engine = |precision| Box::new(CpuEngine::new(cpu, precision)) as Box<dyn Engine>;
+        let single = precision.max(task.data.x.precision()) == Precision::F32 && task.units.suits_f32();
         Ok(Self {
             fast: single.then(|| engine(Precision::F32)),
             exact: engine(Precision::F64),
+            last: (precision, Vec::new()),
             may_fall_back: false,
-            placement: Placement { kind: DeviceKind::Cpu, name: cpu.name(), reason: reason.into() },
+            placement: Placement { kind: DeviceKind::Cpu, name: cpu.name(), reason: "as asked".into() },
             passes: Passes { all: survey.passes, gpu: 0 },
-            data,
+            task: Arc::new(task),
             cpu,
             survey,
-            units,
         })
     }
 
-    pub fn new(
-        data: &'a Dataset<'a>,
-        cpu: Cpu,
-        precision: Precision,
-        choice: Choice,
-        may_fall_back: bool,
-    ) -> Result<Self> {
+    /// Moves to the engine of `choice`.
+    pub fn placed(mut self, choice: Choice, may_fall_back: bool) -> Result<Self> {
         match choice {
-            Choice::Cpu(reason) => Self::on_cpu(data, cpu, precision, reason),
+            Choice::Cpu(reason) => self.placement.reason = reason.into(),
             Choice::Gpu(adapter, reason) => {
-                Self::on_cpu(data, cpu, precision, reason)?.moved_to(Gpu::shared(&adapter), may_fall_back)
+                self.placement.reason = reason.into();
+                return self.moved_to(Gpu::shared(&adapter), may_fall_back);
             }
             Choice::Reference => {
-                let mut resident = Self::on_cpu(data, cpu, Precision::F64, "as asked")?;
-                resident.exact = Box::new(ReferenceEngine::new(data, &resident.units));
-                resident.placement.kind = DeviceKind::Reference;
-                resident.placement.name = "plain f64".into();
-                Ok(resident)
+                (self.fast, self.exact) = (None, Box::new(ReferenceEngine::new(&self.task)));
+                (self.placement.kind, self.placement.name) = (DeviceKind::Reference, "plain f64".into());
             }
         }
+        Ok(self)
     }
 
     /// Uploads the rows to `gpu`.
     pub fn moved_to(mut self, gpu: Result<Arc<Gpu>>, may_fall_back: bool) -> Result<Self> {
         self.may_fall_back = may_fall_back;
-        match gpu.and_then(|gpu| Ok((GpuEngine::new(&gpu, self.data, &self.units, self.cpu)?, gpu))) {
+        match gpu.and_then(|gpu| Ok((GpuEngine::new(&gpu, &self.task, self.cpu)?, gpu))) {
             Ok((engine, gpu)) => self.use_gpu(engine, &gpu),
             Err(error) => self.fall_back(error)?,
         }
         Ok(self)
     }
 
-    /// Makes `engine`, which must hold this data in these units, the one that works in `f32`.
+    /// Makes `engine`, which must hold this task, the one that works in `f32`.
     pub fn use_gpu(&mut self, engine: GpuEngine, gpu: &Gpu) {
         self.fast = Some(Box::new(engine));
         self.placement.kind = DeviceKind::Gpu;
@@ -96,10 +90,31 @@ impl<'a> Resident<'a> {
         if self.fast.is_some() { Precision::F32 } else { Precision::F64 }
     }
 
+    /// Runs `work` as if the data held only `rows`. X stays where it is, and so do its units.
+    pub fn with_rows<T>(&mut self, rows: &[usize], work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        let mut task = Task::clone(&self.task);
+        task.data = task.data.only(rows)?;
+        let mut importance = vec![Importance::default(); task.data.rows()];
+        rows.iter().for_each(|&row| importance[row] = self.survey.importance[row]);
+
+        let (whole, importance) = (self.task.clone(), std::mem::replace(&mut self.survey.importance, importance));
+        let outcome = self.reweigh(Arc::new(task)).and_then(|()| work(self));
+        self.survey.importance = importance;
+        self.reweigh(whole).and(outcome)
+    }
+
+    fn reweigh(&mut self, task: Arc<Task<'a>>) -> Result<()> {
+        (self.task, self.last.1) = (task, Vec::new());
+        self.exact.reweigh(&self.task)?;
+        let outcome = self.fast.as_mut().map_or(Ok(()), |fast| fast.reweigh(&self.task));
+        outcome.or_else(|error| self.fall_back(error))
+    }
+
     /// One pass, in `precision` or better.
-    pub fn sums(&mut self, parameters: &[f64], precision: Precision) -> Result<Sums> {
+    pub fn sums(&mut self, parameters: Vec<f64>, precision: Precision) -> Result<Sums> {
+        self.last = (precision, parameters);
         if let Some(fast) = self.fast.as_mut().filter(|_| precision == Precision::F32) {
-            match fast.sums(parameters) {
+            match fast.sums(&self.task, &self.last.1) {
                 Ok(sums) => {
                     self.count_fast_passes(1);
                     return Ok(sums);
@@ -108,7 +123,20 @@ impl<'a> Resident<'a> {
             }
         }
         self.passes.all += 1;
-        self.exact.sums(parameters)
+        self.last.0 = Precision::F64;
+        self.exact.sums(&self.task, &self.last.1)
+    }
+
+    /// The rough curvature of each row at `parameters`. It is free if the CPU's last pass was there.
+    pub fn curvatures(&mut self, parameters: &[f64]) -> Result<Vec<Importance>> {
+        let engine = if self.last.0 == Precision::F32 { self.fast.as_ref() } else { Some(&self.exact) };
+        if let Some(recorded) = engine.and_then(|engine| engine.curvatures()).filter(|_| self.last.1 == parameters) {
+            return Ok(recorded.to_vec());
+        }
+        let mut engine = CpuEngine::new(self.cpu, Precision::F64);
+        engine.sums(&self.task, parameters)?;
+        self.passes.all += 1;
+        Ok(engine.curvatures().unwrap_or_default().to_vec())
     }
 
     /// Steps of gradient descent in `f32` without the host, if the engine can take them.

@@ -4,8 +4,9 @@ use fearless_simd::Level;
 use ndarray::{Array1, Array2, ShapeBuilder};
 
 use super::cpu::{Cpu, CpuEngine, Survey, doubled_sums, scores};
-use super::{Engine, ReferenceEngine};
+use super::{Engine, ReferenceEngine, Sums};
 use crate::data::{Dataset, Precision, Real, synthetic};
+use crate::problem::{Caution, Loss, Task};
 
 /// Seeded rows. If `weighted`, every third has no weight, and holds values that must not matter.
 pub(super) fn problem<T: Real>(rows: usize, columns: usize, column_major: bool, weighted: bool) -> Dataset<'static> {
@@ -16,6 +17,42 @@ pub(super) fn problem<T: Real>(rows: usize, columns: usize, column_major: bool, 
     let data = Dataset::new(x, Array1::from_shape_fn(rows, |i| value(i, columns))).unwrap();
     let weights = Array1::from_shape_fn(rows, |i| if ignored(i) { 0.0 } else { 2.0 + value(i, columns + 1) });
     if weighted { data.with_weights(weights).unwrap() } else { data }
+}
+
+/// The task of `loss` on rows that are prepared for it.
+pub(super) fn task(data: Dataset<'_>, loss: Loss) -> Task<'_> {
+    let statistics = Survey::new(&data, cpus()[0], Precision::F64).unwrap().statistics;
+    Task::new(data, loss, &statistics)
+}
+
+/// Every loss with one output, and those that can have more with each of `outputs`.
+pub(super) fn losses(outputs: &[usize]) -> impl Iterator<Item = (Loss, usize)> {
+    let powers = [0.0, 1.0, 1.2, 2.0, 3.0].map(|power| Loss::Tweedie { power });
+    let single = Loss::ALL.into_iter().filter(|&loss| loss != Loss::Multinomial).chain(powers).map(|loss| (loss, 1));
+    single.chain(outputs.iter().flat_map(|&count| [(Loss::Squared, count), (Loss::Multinomial, count)]))
+}
+
+/// Weighted rows for `loss`, with offsets if it takes them, and parameters that give scores of about `spread`.
+pub(super) fn trial(
+    rows: usize,
+    columns: usize,
+    (loss, outputs): (Loss, usize),
+    spread: f64,
+) -> (Task<'static>, Vec<f64>) {
+    let mut task = Task::trial(rows, columns, outputs, loss, cpus()[0].threads).unwrap();
+    task.loss = loss;
+    if loss.refuses(0.0).is_some() {
+        task.data.y[0] = Array1::from_shape_fn(rows, |row| 0.5 + (row % 5) as f64).into();
+    }
+    if outputs == 1 && loss.link() != crate::problem::Link::Identity {
+        task.data = task.data.with_offsets(Array1::linspace(-0.5, 0.5, rows)).unwrap();
+    }
+    let draws = synthetic::uniform(5, outputs * (columns + 1));
+    (task, draws.iter().map(|draw| draw * spread / (columns as f64).sqrt()).collect())
+}
+
+pub(super) fn exact(task: &Task<'_>, parameters: &[f64]) -> Sums {
+    ReferenceEngine::new(task).sums(task, parameters).unwrap()
 }
 
 fn cpus() -> Vec<Cpu> {
@@ -52,15 +89,15 @@ fn check_kernels<T: Real>(arithmetic: Precision, tolerance: f64) {
                     assert!((statistics.deviations[j] - deviation).abs() < tolerance, "deviation of {case}");
                 }
 
-                let units = statistics.standard_units(T::PRECISION);
-                let exact = ReferenceEngine::new(&data, &units).sums(&parameters).unwrap();
-                let error = CpuEngine::new(&data, &units, cpu, arithmetic).sums(&parameters).unwrap().error(&exact);
+                let task = Task::new(data.view(), Loss::Squared, &statistics);
+                let (units, exact) = (&task.units, exact(&task, &parameters));
+                let error = CpuEngine::new(cpu, arithmetic).sums(&task, &parameters).unwrap().error(&exact);
                 assert!(error < tolerance, "pass of {case}: {error:e}");
 
                 let model = units.to_original(&parameters);
-                assert!(doubled_sums(cpu, &data, &units, &model).error(&exact) < 1e-10, "doubled pass of {case}");
+                assert!(doubled_sums(cpu, &data, units, &model).error(&exact) < 1e-10, "doubled pass of {case}");
                 let mut predictions = vec![0.0; rows];
-                assert!(scores(cpu, &data.x, &vec![0.0; columns], &parameters[..columns], 0.5, &mut predictions));
+                assert!(scores(cpu, &data.x, &vec![0.0; columns], &parameters[..columns], &[0.5], &mut predictions));
                 for i in (0..rows).filter(|&i| data.weight(i) > 0.0) {
                     let expected = 0.5 + (0..columns).map(|j| data.x.get(i, j) * parameters[j]).sum::<f64>();
                     assert!((predictions[i] - expected).abs() < 1e-11, "row {i} of {case}");
@@ -86,24 +123,71 @@ fn f64_kernels_on_f32_data_agree_with_the_reference() {
 }
 
 #[test]
-fn the_reference_gradient_is_the_derivative_of_its_loss() {
-    let data = problem::<f64>(50, 4, false, true);
-    let units = Survey::new(&data, cpus()[0], Precision::F64).unwrap().statistics.standard_units(Precision::F64);
-    let (mut engine, parameters) = (ReferenceEngine::new(&data, &units), synthetic::uniform(2, 5));
-    for j in 0..5 {
-        let mut loss_at = |step: f64| {
-            let mut moved = parameters.clone();
-            moved[j] += step;
-            engine.sums(&moved).unwrap().loss
-        };
-        let slope = (loss_at(1e-3) - loss_at(-1e-3)) / 2e-3;
-        approx::assert_relative_eq!(engine.sums(&parameters).unwrap().gradient[j], slope, max_relative = 1e-9);
+fn every_loss_agrees_with_the_reference_at_ordinary_and_extreme_scores() {
+    for case in losses(&[2, 4, 5, 33, 1000]) {
+        for (rows, columns, spread) in [(1, 1, 1.0), (131, 7, 1.0), (77, 70, 1.0), (90, 3, 12.0)] {
+            let (mut task, parameters) = trial(rows, columns, case, spread);
+            let exact = exact(&task, &parameters);
+            for column_major in [false, true] {
+                let value = |(i, j)| task.data.x.get(i, j) as f32;
+                task.data.x = Array2::from_shape_fn((rows, columns).set_f(column_major), value).into();
+                for (cpu, (precision, tolerance)) in
+                    cpus().into_iter().flat_map(|cpu| [(cpu, (Precision::F32, 1e-5)), (cpu, (Precision::F64, 1e-13))])
+                {
+                    let error = CpuEngine::new(cpu, precision).sums(&task, &parameters).unwrap().error(&exact);
+                    assert!(error < tolerance * spread, "{case:?}, {rows} x {columns}, {}: {error:e}", cpu.name());
+                }
+            }
+        }
     }
 }
 
 #[test]
+fn the_gradient_of_every_loss_is_its_derivative() {
+    for case in losses(&[3]) {
+        let (task, parameters) = trial(50, 4, case, 1.0);
+        for (j, derivative) in exact(&task, &parameters).gradient.into_iter().enumerate() {
+            let loss_at = |step: f64| {
+                let mut moved = parameters.clone();
+                moved[j] += step;
+                exact(&task, &moved).loss()
+            };
+            let slope = (loss_at(1e-5) - loss_at(-1e-5)) / 2e-5;
+            assert!((slope - derivative).abs() < 1e-7 * (1.0 + slope.abs()), "{case:?}: {slope} is not {derivative}");
+        }
+    }
+}
+
+#[test]
+fn the_curvature_of_every_loss_is_the_derivative_of_its_slope() {
+    for (loss, _) in losses(&[]) {
+        for (score, target) in [(-2.5, 1.0), (0.3, 1.0), (0.3, 0.0), (-0.5, 0.0)] {
+            let slope = |step: f64| loss.terms(score + step, target).derivative;
+            let (expected, found) = ((slope(1e-5) - slope(-1e-5)) / 2e-5, loss.curvature(score, target, Caution::NONE));
+            let agrees = (expected.max(0.0) - found).abs() < 1e-7 * (1.0 + found);
+            assert!(agrees || loss.refuses(target).is_some(), "{loss} at {score}, {target}: {found} is not {expected}");
+        }
+    }
+}
+
+#[test]
+fn certain_classes_neither_overflow_nor_lose_their_digits() {
+    let [right, wrong] = [1.0, 0.0].map(|target| Loss::Logistic.terms(600.0_f64, target));
+    assert_eq!((wrong.value, wrong.derivative), (600.0, 1.0));
+    approx::assert_relative_eq!(right.value, (-600.0_f64).exp(), epsilon = 0.0, max_relative = 1e-12);
+    let mut scores = [1e6, 1e6 - 50.0, -1e6];
+    crate::problem::log_softmax::<f64>(&mut scores);
+    approx::assert_relative_eq!(
+        &scores[..],
+        &[-(-50.0_f64).exp(), -50.0, -2e6][..],
+        epsilon = 0.0,
+        max_relative = 1e-12
+    );
+}
+
+#[test]
 fn a_comparison_of_sums_notices_a_wrong_entry_and_a_nan() {
-    let exact = super::Sums { loss: 1.0, gradient: vec![1.0, 1.0], weight: 2.0 };
-    assert_eq!(super::Sums { gradient: vec![1.0, 1.5], ..exact.clone() }.error(&exact), 0.25);
-    assert!(super::Sums { gradient: vec![f64::NAN, 1.0], ..exact.clone() }.error(&exact).is_nan());
+    let exact = Sums { losses: vec![1.0], gradient: vec![1.0, 1.0], weight: 2.0 };
+    assert_eq!(Sums { gradient: vec![1.0, 1.5], ..exact.clone() }.error(&exact), 0.25);
+    assert!(Sums { gradient: vec![f64::NAN, 1.0], ..exact.clone() }.error(&exact).is_nan());
 }

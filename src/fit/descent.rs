@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 use super::Trainer;
 use crate::data::Precision;
 use crate::number::to_digits;
-use crate::objective::{LinearObjective, evaluated};
+use crate::objective::{LinearObjective, Objective, evaluated};
 use crate::problem::vector::norm;
 use crate::problem::{Iterate, Progress, Stop, StopRule};
 use crate::solver::step_size::{largest_curvature, safe_rate};
@@ -19,6 +19,19 @@ impl StopRule {
         let gradient_unit = norms.into_iter().find(|norm| norm.is_normal()).unwrap_or(1.0);
         let size = [origin.value.abs().max(start.value.abs()), gradient_unit].into_iter().find(|size| size.is_normal());
         Self { gradient_unit, ceiling: start.value + 1e3 * size.unwrap_or(1.0), ..self }
+    }
+}
+
+/// J with the gradient of its smooth part, which is what has a curvature.
+struct Smooth<'o, 'r, 'a>(&'o mut LinearObjective<'r, 'a>);
+
+impl Objective for Smooth<'_, '_, '_> {
+    fn dimension(&self) -> usize {
+        self.0.dimension()
+    }
+
+    fn evaluate(&mut self, theta: &[f64], gradient: &mut [f64]) -> Result<f64> {
+        self.0.evaluate_smooth(theta, gradient)
     }
 }
 
@@ -40,8 +53,10 @@ impl Trainer {
             objective.precision = Precision::F64;
         }
         let zeros = vec![0.0; theta.len()];
-        let origin = evaluated(objective, zeros.clone(), 0)?;
-        let start = if theta == zeros { origin.clone() } else { evaluated(objective, theta, 0)? };
+        let origin = evaluated(&mut Smooth(objective), zeros.clone(), 0)?;
+        let mut start = if theta == zeros { origin.clone() } else { evaluated(&mut Smooth(objective), theta, 0)? };
+        let smooth = start.gradient.clone();
+        objective.coordinates.add_kinks(&start.theta, &mut start.gradient);
         let rule = self.stop_rule(Self::TOLERANCE).calibrated(&origin, &start);
 
         let safe = |objective: &mut LinearObjective<'_, '_>| {
@@ -49,15 +64,25 @@ impl Trainer {
             // Momentum adds up the noise of batches, as it does their signal.
             let noise =
                 self.batch_size.map_or(0.0, |rows| MiniBatch::batch_curvature(objective, rows) / (1.0 - momentum));
-            Ok::<_, Error>(safe_rate(largest_curvature(objective, &origin, 1.0)? + noise, momentum))
+            let reach = if objective.is_quadratic() { 1.0 } else { 0.01 };
+            Ok::<_, Error>(safe_rate(largest_curvature(&mut Smooth(objective), &origin, reach)? + noise, momentum))
         };
-        let rate = given.map_or_else(|| safe(objective), Ok)?;
-        let (at, update) = (start.clone(), self.update_rule(rate));
+        let unit = objective.resident.task.rate_unit();
+        let rate = given.map_or_else(|| safe(objective).map(|safe| safe / unit), Ok)?;
+        let (at, update) = (start.clone(), self.update_rule(rate * unit));
+        // Only the squared loss keeps the curvature that it has at the start.
+        let backtracks_at = (given.is_none() && !objective.is_quadratic()).then_some(1e-12);
         let mut method: Box<dyn Method> = match self.batch_size {
-            Some(batch_size) => {
-                Box::new(MiniBatch { objective, at, update, batch_size, seed: self.seed, self_tuning: given.is_none() })
-            }
-            None => Box::new(GradientDescent { objective, at, update, backtracks: false }),
+            Some(batch_size) => Box::new(MiniBatch {
+                objective,
+                at,
+                smooth,
+                update,
+                batch_size,
+                seed: self.seed,
+                self_tuning: given.is_none(),
+            }),
+            None => Box::new(GradientDescent { objective, at, update, backtracks_at }),
         };
         let stop = drive(method.as_mut(), &rule, observer)?;
         let end = method.position().clone();
@@ -66,7 +91,7 @@ impl Trainer {
         // A limit can end a descent that has only begun to diverge.
         if stop == Stop::Diverged || matches!(stop, Stop::IterationLimit { .. }) && end.value > start.value {
             objective.precision = Precision::F64;
-            let safe = safe(objective)?;
+            let safe = safe(objective)? / unit / if objective.is_quadratic() { 1.0 } else { 4.0 };
             if stop == Stop::Diverged || rate > 2.0 * safe {
                 return Err(divergence(end.iteration, rate, safe));
             }

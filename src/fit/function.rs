@@ -71,7 +71,12 @@ impl Trainer {
                 Solver::Auto => Box::new(Lbfgs::new(objective, start.clone())),
                 Solver::Gd => {
                     let update = self.update_rule(given.map_or_else(|| safe(objective), Ok)?);
-                    Box::new(GradientDescent { objective, at: start.clone(), update, backtracks: given.is_none() })
+                    Box::new(GradientDescent {
+                        objective,
+                        at: start.clone(),
+                        update,
+                        backtracks_at: given.is_none().then_some(0.0),
+                    })
                 }
             };
             let stop = drive(method.as_mut(), &rule, &mut |progress: &Progress| {

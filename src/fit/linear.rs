@@ -1,52 +1,32 @@
-//! Fitting a linear model, from the choice of a device to the report.
+//! Fitting a linear model, from loaded data to the report.
 
 use std::ops::ControlFlow;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use super::{Fit, Init, Iteration, Notice, Report, Solver, Trainer};
-use crate::data::{Dataset, Precision, Schema, synthetic};
-use crate::engine::choice::{Choice, Job};
-use crate::engine::cpu::Cpu;
-use crate::engine::{Device, Resident, gpu};
+use super::solve::Solved;
+use super::{Fit, Iteration, Loaded, Notice, Report, Solver, Trainer};
+use crate::data::{Dataset, Schema};
+use crate::engine::Resident;
 use crate::model::{Metrics, Model};
-use crate::objective::{LinearObjective, Objective, Units, evaluated};
-use crate::problem::{Progress, Stop, StopRule};
-use crate::solver::{Accuracy, LeastSquares, Method, NonNegative, drive};
+use crate::objective::{LinearObjective, Units};
+use crate::problem::{Loss, Progress, Stop};
 use crate::{Error, Result};
-
-/// A data set that has been checked, measured and, for a GPU, uploaded. It can serve many fits.
-pub struct Loaded<'a> {
-    pub(crate) resident: Resident<'a>,
-    /// The time spent on it that no report has counted yet.
-    unreported: Duration,
-}
-
-impl<'a> From<Resident<'a>> for Loaded<'a> {
-    fn from(resident: Resident<'a>) -> Self {
-        Self { resident, unreported: Duration::ZERO }
-    }
-}
 
 /// One run of one solver.
 struct Run {
-    /// The slopes, then the intercept, in the data's own units.
-    parameters: Vec<f64>,
-    objective: f64,
-    mean_squared_error: f64,
-    stop: Stop,
-    learning_rate: Option<f64>,
+    solved: Solved,
+    metrics: Metrics,
     history: Vec<f64>,
-    notices: Vec<Notice>,
 }
 
 impl Trainer {
     /// Fits a model to `data`.
     ///
-    /// A fit that ran out of iterations is returned too: see [`Report::converged`].
+    /// A fit that ran out of iterations, or that has no optimum, is returned too: see [`Report::converged`].
     ///
     /// # Errors
-    /// If an option is invalid, the data holds a NaN or an infinity, a GPU that was asked for is
-    /// missing or fails, or the learning rate diverges.
+    /// If an option is invalid, the data holds a NaN, an infinity or a target that the loss does not
+    /// take, a GPU that was asked for is missing or fails, or the learning rate diverges.
     pub fn fit(&self, data: &Dataset<'_>) -> Result<Fit> {
         self.fit_observed(data, |_| ControlFlow::Continue(()))
     }
@@ -55,6 +35,7 @@ impl Trainer {
     ///
     /// If it breaks, the fit ends as [`Stop::Interrupted`] with the parameters reached. A GPU reports
     /// its iterations in batches of a few dozen milliseconds, and ends with the batch.
+    /// Of a cross-validation, it sees the final fit.
     ///
     /// # Errors
     /// As [`fit`](Self::fit).
@@ -66,92 +47,88 @@ impl Trainer {
         self.fit_loaded(&mut self.load(data)?, observer)
     }
 
-    /// Checks `data` and puts it on this trainer's device, for [`fit_loaded`](Self::fit_loaded).
-    ///
-    /// # Errors
-    /// As [`fit`](Self::fit), divergence aside.
-    pub fn load<'a>(&self, data: &'a Dataset<'a>) -> Result<Loaded<'a>> {
-        let started = Instant::now();
-        let (solver, cpu, precision) = (self.check()?, Cpu::new(self.threads)?, self.precision_for(data));
-        let passes = match solver {
-            // The last few, in f64, are the CPU's on either device.
-            Solver::Auto => Accuracy::of(data, Precision::F32).plan(data).passes,
-            Solver::Gd => {
-                self.stop_rule(0.0).max_iterations.min(self.typical_iterations()) * self.learning_rates.len().max(1)
-            }
-        };
-        let job = Job {
-            rows: data.rows(),
-            columns: data.columns(),
-            bytes: data.x.bytes(),
-            passes,
-            threads: cpu.threads.count(),
-        };
-        let choice = match (self.device, self.batch_size) {
-            (Device::Auto, Some(_)) => Choice::Cpu("mini-batches run on the CPU"),
-            (device, _) => job.place(device, gpu::adapters)?,
-        };
-        let resident = Resident::new(data, cpu, precision, choice, self.device == Device::Auto)?;
-        Ok(Loaded { resident, unreported: started.elapsed() })
-    }
-
     /// As [`fit_observed`](Self::fit_observed), on the device and threads that `data` was loaded for.
     ///
     /// # Errors
-    /// As [`fit`](Self::fit).
+    /// As [`fit`](Self::fit), and if `data` was loaded for another loss.
     pub fn fit_loaded(
         &self,
         data: &mut Loaded<'_>,
         mut observer: impl FnMut(&Iteration<'_>) -> ControlFlow<()>,
     ) -> Result<Fit> {
         let started = Instant::now();
-        let (solver, resident) = (self.check()?, &mut data.resident);
-        let schema = resident.data.schema();
-        let (mut run, diverged) = self.best_of_rates(|rate| {
-            let run = self.run(resident, &schema, solver, rate, &mut observer)?;
-            let (objective, stop) = (run.objective, run.stop);
-            Ok((run, objective, stop))
-        })?;
-        run.notices.extend(diverged.into_iter().map(Notice::Diverged));
+        let solver = self.check_loaded(data)?;
+        let cross_validation = self.search.as_ref().map(|search| self.cross_validate(data, search)).transpose()?;
+        let chosen = cross_validation.as_ref().map(|found| self.clone().penalty(found.points[found.best].penalty));
+        let (trainer, resident) = (chosen.as_ref().unwrap_or(self), &mut data.resident);
 
-        let (statistics, passes) = (&resident.survey.statistics, std::mem::take(&mut resident.passes));
+        let schema = Schema { offset: data.source.offset(), ..resident.task.data.schema() };
+        let (Run { solved, mut metrics, history }, diverged) = trainer.best_of_rates(|rate| {
+            let run = trainer.run(resident, &schema, solver, rate, &mut observer)?;
+            let (value, stop) = (run.solved.value, run.solved.stop);
+            Ok((run, value, stop))
+        })?;
+        // The variance that the engines know is that of the targets less their offsets.
+        metrics.r2 = metrics.r2.filter(|_| schema.offset.is_none());
+        let mut notices = trainer.notices(resident, &schema, &solved);
+        notices.extend(diverged.into_iter().map(Notice::Diverged));
+        notices.extend(
+            cross_validation
+                .iter()
+                .filter(|found| found.not_converged > 0)
+                .map(|found| Notice::FoldsNotConverged(found.not_converged)),
+        );
+        let kind = self.std_errors.filter(|_| solved.stop != Stop::Interrupted);
+        let inference = kind.map(|kind| self.infer(resident, &schema, &solved, kind, &mut notices)).transpose()?;
+
+        let (statistics, passes, stop) =
+            (&resident.survey.statistics, std::mem::take(&mut resident.passes), solved.stop);
         let report = Report {
-            objective: run.objective,
-            // Solver auto stalls only short of its promise.
-            converged: run.stop.is_convergence() && (solver == Solver::Gd || !matches!(run.stop, Stop::Stalled { .. })),
-            stop: run.stop,
+            objective: solved.value * resident.task.loss_unit,
+            penalty: trainer.definition.penalty,
+            converged: solver.has_converged(stop),
+            stop,
             solver,
-            learning_rate: run.learning_rate,
-            iterations: run.history.len() - 1,
+            learning_rate: solved.learning_rate,
+            iterations: history.len() - 1,
             passes: passes.all,
             gpu_passes: passes.gpu,
-            rows: resident.data.counted_rows(),
-            metrics: Metrics::new(run.mean_squared_error, statistics.target_deviation.powi(2)),
+            rows: resident.task.data.counted_rows(),
+            metrics,
             device: resident.placement.clone(),
             seconds: (std::mem::take(&mut data.unreported) + started.elapsed()).as_secs_f64(),
-            history: run.history,
-            notices: run.notices,
+            history,
+            notices,
+            cross_validation,
+            inference,
         };
-        let intercept = run.parameters.pop().expect("the intercept is last");
-        Ok(Fit {
-            model: Model::new(
-                schema,
-                intercept,
-                run.parameters,
-                statistics.means.clone(),
-                statistics.deviations.clone(),
-            )?,
-            report,
-        })
+        let outputs = || solved.parameters.chunks(resident.task.width()).filter_map(<[f64]>::split_last);
+        let (intercepts, coefficients) =
+            (outputs().map(|output| *output.0).collect(), outputs().flat_map(|output| output.1).copied().collect());
+        let model = Model::new(
+            schema,
+            self.loss,
+            intercepts,
+            coefficients,
+            statistics.means.clone(),
+            statistics.deviations.clone(),
+        )?;
+        Ok(Fit { model, report })
     }
 
-    fn precision_for(&self, data: &Dataset<'_>) -> Precision {
-        self.precision.unwrap_or(data.x.precision())
+    pub(super) fn check_loaded(&self, data: &Loaded<'_>) -> Result<Solver> {
+        if data.loss != self.loss {
+            return Err(Error::option("loss", format!("must be {}, which the data was loaded for", data.loss)));
+        }
+        self.check_for(data.source)?;
+        self.check_inference(data.resident.task.outputs() * data.resident.task.width())?;
+        self.check()
     }
 
-    /// A guess at the iterations of `gd`, if only its tolerance stops it.
-    fn typical_iterations(&self) -> usize {
-        if self.stop_rule(Self::TOLERANCE).gradient > 0.0 { 300 } else { usize::MAX }
+    pub(super) fn objective<'r, 'a>(&self, resident: &'r mut Resident<'a>, units: Units) -> LinearObjective<'r, 'a> {
+        let mut objective = LinearObjective::new(resident, self.definition, units);
+        objective.interruption = self.interruption.clone();
+        objective
     }
 
     fn run(
@@ -162,117 +139,33 @@ impl Trainer {
         rate: Option<f64>,
         observer: &mut dyn FnMut(&Iteration<'_>) -> ControlFlow<()>,
     ) -> Result<Run> {
-        let data = resident.data;
-        let mut objective = LinearObjective::new(
-            resident,
-            self.definition,
-            if rate.is_some() { Units::Given } else { Units::Balanced },
-        );
-        objective.interruption = self.interruption.clone();
-        let (units, size) = (objective.units.clone(), objective.dimension());
-        let start = self.start(&objective, schema)?;
-
-        let mut history = Vec::new();
-        let mut watch = |progress: &Progress| {
+        let task = resident.task.clone();
+        let mut objective = self.objective(resident, if rate.is_some() { Units::Given } else { Units::Balanced });
+        let (units, start, mut history) = (objective.units.clone(), self.start(&objective, schema)?, Vec::new());
+        let solved = self.solve(&mut objective, solver, start, rate, &mut |progress: &Progress| {
             let parameters = progress.theta.as_ref().map(|theta| units.to_original(theta));
             observer(&Iteration {
                 index: progress.iteration,
-                objective: *history.push_mut(progress.value * units.target_scale.powi(2)),
-                gradient_norm: progress.gradient_norm * units.target_scale,
+                objective: *history.push_mut(progress.value * task.loss_unit),
+                gradient_norm: progress.gradient_norm * task.rate_unit() * units.score_scale,
                 parameters: parameters.as_deref(),
                 learning_rate: rate,
             })?;
-            if self.interruption.is_set() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
-        };
-        let (mut collinear, mut estimated) = (Vec::new(), false);
-        let (parameters, value, stop, learning_rate) = match solver {
-            Solver::Gd => {
-                let (end, stop, rate) =
-                    self.descend(&mut objective, start.unwrap_or(vec![0.0; size]), rate, &mut watch)?;
-                (units.to_original(&end.theta), end.value, stop, Some(rate))
-            }
-            Solver::Auto if self.positive => {
-                let mut method = NonNegative::new(&mut objective, Accuracy::of(data, Precision::F64), self.seed)?;
-                let stop = drive(&mut method, &StopRule { gradient: 0.0, ..self.stop_rule(0.0) }, &mut watch)?;
-                (units.to_original(&method.position().theta), method.position().value, stop, None)
-            }
-            Solver::Auto => {
-                let mut rule = self.stop_rule(0.0);
-                if rule.gradient > 0.0 {
-                    let origin = evaluated(&mut objective, vec![0.0; size], 0)?;
-                    rule.gradient_unit = rule.calibrated(&origin, &origin).gradient_unit;
-                }
-                let accuracy = Accuracy::of(data, self.precision_for(data));
-                let mut method = LeastSquares::new(&mut objective, accuracy, start, self.seed)?;
-                let mut stop = drive(&mut method, &rule, &mut watch)?;
-                if stop == Stop::Diverged || !method.position().value.is_finite() {
-                    return Err(Error::input("J overflows at the starting point", "start from zeros"));
-                }
-                let (parameters, value) = method.finish(&mut stop);
-                estimated =
-                    method.preconditioner.is_diagonal() && self.definition.l2 == 0.0 && stop != Stop::Interrupted;
-                collinear = method.preconditioner.collinear;
-                (parameters, value, stop, None)
-            }
-        };
+            self.interruption.flow()
+        })?;
 
-        let penalty = objective.coordinates.penalty(&units.to_scaled(&parameters));
-        let mut notices = self.notices(&objective, schema, &collinear);
-        notices.extend(estimated.then_some(Notice::AccuracyEstimated));
-        let in_target_units = |value: f64| value * units.target_scale.powi(2);
-        let (objective, mean_squared_error) =
-            (in_target_units(value), in_target_units(2.0 * (value - penalty).max(0.0)));
-        Ok(Run { parameters, objective, mean_squared_error, stop, learning_rate, history, notices })
-    }
-
-    /// The theta that [`init`](Self::init) asks for, if it was set.
-    fn start(&self, objective: &LinearObjective<'_, '_>, schema: &Schema) -> Result<Option<Vec<f64>>> {
-        let size = objective.dimension();
-        let mut theta = match &self.init {
-            None => return Ok(None),
-            Some(Init::Zeros) => vec![0.0; size],
-            Some(Init::Random) => {
-                // Small enough to move an ordinary score by about a hundredth of the target's spread.
-                let map = &objective.coordinates;
-                let reach = |j: usize| 0.02 / (size as f64).sqrt() / map.gains[j].hypot(map.shifts[j]);
-                synthetic::uniform(self.seed, size).iter().enumerate().map(|(j, draw)| draw * reach(j)).collect()
+        let theta = units.to_scaled(&solved.parameters);
+        let loss = |value: f64, theta: &[f64]| (value - objective.coordinates.penalty(theta)).max(0.0) * task.loss_unit;
+        let of_loss = Metrics::of_loss(self.loss, loss(solved.value, &theta) / task.data.y.len() as f64);
+        let metrics = match solved.values.clone().or((task.outputs() == 1).then(|| vec![solved.value])) {
+            Some(values) if self.loss == Loss::Squared => {
+                let errors =
+                    values.iter().zip(theta.chunks(task.width())).map(|(&value, theta)| 2.0 * loss(value, theta));
+                let deviations = &objective.resident.survey.statistics.target_deviations;
+                Metrics::of_errors(errors.zip(deviations.iter().map(|deviation| deviation * deviation)))
             }
-            Some(Init::Model(model)) => {
-                let (theirs, ours) = (model.schema().feature_names(), schema.feature_names());
-                if theirs != ours {
-                    let at = theirs.iter().zip(&ours).take_while(|(a, b)| a == b).count();
-                    let name = |names: &[String]| names.get(at).map_or("absent".into(), |name| format!("{name:?}"));
-                    let problem = format!(
-                        "feature {} is {} in the starting model, but {} here",
-                        at + 1,
-                        name(&theirs),
-                        name(&ours)
-                    );
-                    return Err(Error::input(problem, "start from a model of the same columns, or from zeros"));
-                }
-                objective.units.to_scaled(&[model.coefficients(), &[model.intercept()]].concat())
-            }
+            _ => of_loss,
         };
-        objective.clear_inactive(&mut theta);
-        Ok(Some(theta))
-    }
-
-    fn notices(&self, objective: &LinearObjective<'_, '_>, schema: &Schema, collinear: &[usize]) -> Vec<Notice> {
-        let (data, statistics) = (objective.resident.data, &objective.resident.survey.statistics);
-        let is_useless =
-            |&j: &usize| statistics.deviations[j] == 0.0 && (self.definition.intercept || statistics.means[j] == 0.0);
-        let constant: Vec<usize> = (0..data.columns()).filter(is_useless).collect();
-        let named = |features: &[usize]| {
-            let names = schema.feature_names();
-            features.iter().map(|&j| names[j].clone()).collect()
-        };
-        let parameters = data.columns() - constant.len() + usize::from(self.definition.intercept);
-        let mut notices = Vec::from_iter((!constant.is_empty()).then(|| Notice::Constant(named(&constant))));
-        if parameters > data.counted_rows() && self.definition.l2 == 0.0 {
-            notices.push(Notice::Underdetermined);
-        } else if !collinear.is_empty() {
-            notices.push(Notice::Collinear(named(collinear)));
-        }
-        notices
+        Ok(Run { solved, metrics, history })
     }
 }

@@ -1,11 +1,11 @@
-//! The options of a fit, their defaults and their ranges.
+//! The options of a fit, and their defaults.
 
+use super::{Search, StdErrors};
 use crate::data::Precision;
 use crate::engine::Device;
 use crate::model::Model;
 use crate::objective::Definition;
-use crate::problem::{Interruption, StopRule, UpdateRule};
-use crate::{Error, Result};
+use crate::problem::{Interruption, Loss, Penalty, StopRule, UpdateRule};
 
 /// How to reach the optimum.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
@@ -32,14 +32,15 @@ pub enum Init {
 /// Fits a linear model by minimising
 ///
 /// ```text
-/// J(w, b) = Σ s (x·w + b - y)² / (2 Σ s)  +  l2 |w|² / 2
+/// J(w, b) = Σ s loss(y, x·w + b + o) / Σ s  +  l1 |w|₁  +  l2 |w|² / 2
 /// ```
 ///
-/// where `s` are the row weights. The defaults need no tuning.
+/// where `s` are the row weights and `o` the offsets. The defaults need no tuning.
 ///
 /// | Option | Default | Range |
 /// |---|---|---|
-/// | [`l2`](Self::l2) | 0 | 0 or more |
+/// | [`loss`](Self::loss) | `Squared` | |
+/// | [`l1`](Self::l1), [`l2`](Self::l2) | 0 | 0 or more |
 /// | [`solver`](Self::solver) | `Auto`; `Gd` if one of the next four is set | |
 /// | [`learning_rate`](Self::learning_rate) | from the largest curvature | above 0 |
 /// | [`momentum`](Self::momentum) | 0 | 0 to below 1 |
@@ -49,23 +50,27 @@ pub enum Init {
 /// | [`tol`](Self::tol) | 1e-6 for `Gd`; `Auto` has its own rule | 0 (off) or more |
 /// | [`tol_step`](Self::tol_step), [`tol_loss`](Self::tol_loss) | off | 0 (off) or more |
 ///
-/// A value out of range is reported by the fit, as [`Error::InvalidOption`].
+/// A value out of range is reported by the fit, as [`Error::InvalidOption`](crate::Error::InvalidOption).
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Trainer {
     pub(super) definition: Definition,
-    pub(super) positive: bool,
-    solver: Option<Solver>,
+    pub(super) loss: Loss,
+    pub(super) search: Option<Search>,
+    /// The fits that the loaded data will serve besides this one.
+    pub(super) expected_fits: usize,
+    pub(super) std_errors: Option<StdErrors>,
+    pub(super) solver: Option<Solver>,
     pub(super) learning_rates: Vec<f64>,
-    momentum: Option<f64>,
-    decay: Option<f64>,
+    pub(super) momentum: Option<f64>,
+    pub(super) decay: Option<f64>,
     pub(super) batch_size: Option<usize>,
     pub(super) init: Option<Init>,
     pub(super) seed: u64,
     max_iter: Option<usize>,
-    tol: Option<f64>,
-    tol_step: f64,
-    tol_loss: f64,
+    pub(super) tol: Option<f64>,
+    pub(super) tol_step: f64,
+    pub(super) tol_loss: f64,
     pub(super) device: Device,
     pub(super) threads: Option<usize>,
     pub(super) precision: Option<Precision>,
@@ -85,8 +90,11 @@ impl Trainer {
     /// Ordinary least squares, with every option at its default.
     pub fn new() -> Self {
         Self {
-            definition: Definition { l2: 0.0, intercept: true, standardize: false },
-            positive: false,
+            definition: Definition::default(),
+            loss: Loss::Squared,
+            search: None,
+            expected_fits: 0,
+            std_errors: None,
             solver: None,
             learning_rates: Vec::new(),
             momentum: None,
@@ -105,9 +113,42 @@ impl Trainer {
         }
     }
 
-    /// The ridge penalty. scikit-learn's `alpha` is this times the total weight of the rows.
+    /// What to minimise.
+    pub fn loss(self, loss: Loss) -> Self {
+        Self { loss, ..self }
+    }
+
+    /// The lasso's penalty, which sets the coefficients that matter least to exactly 0.
+    pub fn l1(self, l1: f64) -> Self {
+        let l2 = self.definition.penalty.l2;
+        self.penalty(Penalty { l1, l2 })
+    }
+
+    /// The ridge penalty. The `alpha` of scikit-learn's `Ridge` is this times the total weight of the rows.
     pub fn l2(self, l2: f64) -> Self {
-        Self { definition: Definition { l2, ..self.definition }, ..self }
+        let l1 = self.definition.penalty.l1;
+        self.penalty(Penalty { l1, l2 })
+    }
+
+    /// Both penalties.
+    pub fn penalty(self, penalty: Penalty) -> Self {
+        Self { definition: Definition { penalty, ..self.definition }, ..self }
+    }
+
+    /// Chooses the penalty by cross-validation, in place of any that was set, and then fits all rows with it.
+    pub fn cv(self, search: Search) -> Self {
+        let expected_fits = search.folds.saturating_mul(search.l1.typical_length() * search.l2.typical_length());
+        Self { search: Some(search), expected_fits, ..self }
+    }
+
+    /// Tells device `Auto` that [`fit_paths`](Self::fit_paths) will make this many fits of the loaded data.
+    pub fn expect_fits(self, fits: usize) -> Self {
+        Self { expected_fits: fits, ..self }
+    }
+
+    /// Reports standard errors, intervals and p-values. The fit must have no penalty.
+    pub fn std_errors(self, kind: StdErrors) -> Self {
+        Self { std_errors: Some(kind), ..self }
     }
 
     /// Whether to fit an intercept. It is never penalised.
@@ -122,10 +163,9 @@ impl Trainer {
         Self { definition: Definition { standardize, ..self.definition }, ..self }
     }
 
-    /// Allows no negative coefficient; the intercept stays free. It needs solver `Auto`, starts from
-    /// zeros, runs in `f64` on the CPU, and takes about as long as a dozen ordinary fits.
+    /// Allows no negative coefficient; the intercept stays free.
     pub fn positive(self, positive: bool) -> Self {
-        Self { positive, ..self }
+        Self { definition: Definition { positive, ..self.definition }, ..self }
     }
 
     /// The solver.
@@ -158,7 +198,7 @@ impl Trainer {
         Self { batch_size: Some(rows), ..self }
     }
 
-    /// Where to start. By default `Gd` starts from zeros, and `Auto` from the fit of a sample.
+    /// Where to start. By default `Gd` starts from zeros, and `Auto` from the fit of a sample or the best constant.
     pub fn init(self, init: Init) -> Self {
         Self { init: Some(init), ..self }
     }
@@ -209,51 +249,6 @@ impl Trainer {
     /// observer, also during the factorisations that wide data needs before its first.
     pub fn interrupt_when(self, check: impl Fn() -> bool + Send + Sync + 'static) -> Self {
         Self { interruption: Interruption(Some(std::sync::Arc::new(check))), ..self }
-    }
-
-    /// Checks the options, as every fit does first, and returns the solver that they select.
-    ///
-    /// # Errors
-    /// [`Error::InvalidOption`] if one is out of range, or at odds with another.
-    pub fn check(&self) -> Result<Solver> {
-        let require = |name, value: f64, valid: bool, range: &str| match valid && value.is_finite() {
-            true => Ok(()),
-            false => Err(Error::option(name, format!("must be {range}, not {value}"))),
-        };
-        let at_least_zero = [
-            ("l2", self.definition.l2),
-            ("decay", self.decay.unwrap_or(0.0)),
-            ("tol", self.tol.unwrap_or(0.0)),
-            ("tol_step", self.tol_step),
-            ("tol_loss", self.tol_loss),
-        ];
-        for (name, value) in at_least_zero {
-            require(name, value, value >= 0.0, "a number of 0 or more")?;
-        }
-        for &rate in &self.learning_rates {
-            require("learning_rate", rate, rate > 0.0, "a number above 0")?;
-        }
-        let momentum = self.momentum.unwrap_or(0.0);
-        require("momentum", momentum, (0.0..1.0).contains(&momentum), "at least 0 and below 1")?;
-        require("batch_size", 0.0, self.batch_size != Some(0), "1 or more")?;
-        if self.batch_size.is_some() && matches!(self.device, Device::Gpu | Device::GpuAt(_)) {
-            return Err(Error::option("batch_size", "needs device cpu or auto: small batches cannot fill a GPU"));
-        }
-
-        let of_gd = [
-            ("learning_rate", !self.learning_rates.is_empty()),
-            ("momentum", self.momentum.is_some()),
-            ("decay", self.decay.is_some()),
-            ("batch_size", self.batch_size.is_some()),
-        ];
-        match (self.solver, of_gd.into_iter().find(|&(_, given)| given)) {
-            (Some(Solver::Auto), Some((name, _))) => Err(Error::option(name, "belongs to solver gd, not auto")),
-            (Some(Solver::Gd), _) | (None, Some(_)) if self.positive => {
-                Err(Error::option("positive", "needs solver auto"))
-            }
-            (Some(Solver::Gd), _) | (None, Some(_)) => Ok(Solver::Gd),
-            (_, None) => Ok(Solver::Auto),
-        }
     }
 
     pub(super) fn update_rule(&self, learning_rate: f64) -> UpdateRule {

@@ -4,11 +4,12 @@ use std::path::{Path, PathBuf};
 
 use super::ReadOptions;
 use super::collect::Gaps;
+use super::levels::canonical;
 use super::names::find;
-use super::scorer::{Scorer, Unseen};
+use super::scorer::{Scored, Scorer, Unseen};
 use super::source::{Reading, label};
 use super::table::{INDEX_NOTICE, Kind, Table, Want};
-use super::training::read_targets;
+use super::target_file::{check_length, outside_row, read_targets};
 use crate::data::Schema;
 use crate::model::Model;
 use crate::threads::Threads;
@@ -20,18 +21,20 @@ use crate::{Error, Result};
 pub struct Request {
     /// Columns to hand back as they are written.
     pub texts: Vec<String>,
+    /// A column of labels, to hand back before the numbers as the [`Model::class_number`] of each.
+    pub labels: Option<String>,
     /// Columns to hand back as numbers, such as the target.
     pub numbers: Vec<String>,
-    /// A `.npy` file with one number a row, to hand back before those.
+    /// A `.npy` file of targets, to hand back before those.
     pub target_file: Option<PathBuf>,
     /// What to do with new levels.
     pub unseen: Unseen,
 }
 
-/// One row of input, with its prediction.
+/// One row of input, with its scores.
 pub struct Predicted<'a> {
-    /// The prediction, unless a value that it needs is missing.
-    pub prediction: Option<f64>,
+    /// The [score](Model::scores) of each output, unless a value that they need is missing.
+    pub scores: Option<&'a [f64]>,
     /// The requested texts.
     pub texts: &'a [&'a str],
     /// The requested numbers. A gap is NaN.
@@ -50,7 +53,7 @@ pub struct Applied {
     pub notices: Vec<String>,
 }
 
-/// Calls `visit` with the prediction for each row of `paths`, in order and in constant memory.
+/// Calls `visit` with the scores of each row of `paths`, in order and in constant memory.
 /// Columns are matched by name, and read as they were in training.
 ///
 /// # Errors
@@ -65,8 +68,8 @@ pub fn apply(
     let paths: Vec<&Path> = paths.iter().map(AsRef::as_ref).collect();
     let (first, others) = paths.split_first().ok_or_else(|| Error::input("no file was given", "name one"))?;
     let schema = model.schema();
-    let features = schema.columns.iter().map(|column| &column.name);
-    let names: Vec<String> = features.chain(&request.texts).chain(&request.numbers).cloned().collect();
+    let names: Vec<String> =
+        schema.inputs().chain(&request.texts).chain(&request.labels).chain(&request.numbers).cloned().collect();
     let conventions = schema.conventions.clone().overridden(options);
     let reading = Reading {
         options,
@@ -76,9 +79,21 @@ pub fn apply(
     };
     let outside = request.target_file.as_deref().map(|path| read_targets(&reading, path)).transpose()?;
 
+    if let Some(found) = outside.as_ref().map(|all| all.ncols()).filter(|&found| found != schema.targets.len()) {
+        return Err(Error::Shape(format!(
+            "the target file has {found} columns but the model has {} targets",
+            schema.targets.len()
+        )));
+    }
+
     let mut scorer = Scorer::new(model, request.unseen, options.threads);
-    let (text_start, number_start) = (schema.columns.len(), schema.columns.len() + request.texts.len());
-    let kind = |j: usize| scorer.kind(j).unwrap_or(if j < number_start { Kind::Verbatim } else { Kind::Number });
+    let (text_start, number_start) = (schema.inputs().count(), names.len() - request.numbers.len());
+    let label_start = text_start + request.texts.len();
+    let kind = |j: usize| match j {
+        _ if j >= number_start => Kind::Number,
+        _ if j >= label_start => Kind::Level,
+        _ => scorer.kind(j).unwrap_or(Kind::Verbatim),
+    };
     let mut source = reading.open(first)?;
     let table = source.table();
     let columns = find(&names_as_in_training(table, schema, request, &label(first))?, &names, &label(first))?;
@@ -87,30 +102,41 @@ pub fn apply(
 
     let (mut gaps, mut rows, description) = (Gaps::default(), 0, table.description());
     reading.read_all(table, others, &wants, &mut |mut batch| {
-        let predictions = scorer.score(&batch, wants.len())?;
+        let Scored { scores, complete } = scorer.score(&batch, wants.len())?;
         gaps.add(&mut batch);
+        let labels = batch.texts[label_start..number_start].iter().flatten();
+        let classes = Vec::from_iter(labels.map(|label| model.class_number(&canonical(label))));
         let (mut texts, mut numbers) = (Vec::new(), Vec::new());
-        for (row, (cells, prediction)) in batch.cells.chunks(wants.len()).zip(predictions).enumerate() {
+        for (row, (cells, scores)) in batch.cells.chunks(wants.len()).zip(scores.chunks(model.outputs())).enumerate() {
             let is_blank = batch.blank_rows.binary_search(&row).is_ok();
             texts.clear();
             texts.extend(
-                (text_start..number_start)
+                (text_start..label_start)
                     .map(|j| if cells[j].is_nan() { "" } else { &batch.texts[j][cells[j] as usize] }),
             );
             numbers.clear();
-            numbers.extend(outside.iter().map(|targets| targets.get(rows).copied().unwrap_or(f64::NAN)));
+            if let Some(targets) = &outside {
+                numbers.extend(outside_row(targets, rows).unwrap_or_default());
+                numbers.resize(targets.ncols(), f64::NAN);
+                if model.loss().classifies() && !numbers[0].is_nan() {
+                    numbers[0] = model.class_number(&numbers[0].to_string());
+                }
+            }
+            numbers.extend(
+                cells[label_start..number_start]
+                    .iter()
+                    .map(|&cell| if cell.is_nan() { cell } else { classes[cell as usize] }),
+            );
             numbers.extend(&cells[number_start..]);
             rows += usize::from(!is_blank);
-            visit(&Predicted { prediction, texts: &texts, numbers: &numbers, is_blank })?;
+            visit(&Predicted { scores: complete[row].then_some(scores), texts: &texts, numbers: &numbers, is_blank })?;
         }
         Ok(())
     })?;
-    if let Some(targets) = outside.filter(|targets| targets.len() != rows) {
-        return Err(Error::Shape(format!("the data has {rows} rows but the target file has {} values", targets.len())));
-    }
+    outside.iter().try_for_each(|targets| check_length(targets, "the data", rows))?;
 
-    let is_filled = |j: usize| conventions.fill && j < text_start;
-    let unfilled = gaps.describe(&names, |j| !is_filled(j) && !(text_start..number_start).contains(&j));
+    let is_filled = |j: usize| conventions.fill && j < schema.columns.len();
+    let unfilled = gaps.describe(&names, |j| !is_filled(j) && !(text_start..label_start).contains(&j));
     let mut notices = Vec::from_iter(unfilled.map(|gaps| format!("rows with missing values have no result: {gaps}")));
     notices.extend(gaps.describe(&names, is_filled).map(|gaps| format!("filled missing values: {gaps}")));
     notices.extend(scorer.notices(rows));
@@ -123,11 +149,11 @@ pub fn apply(
 fn names_as_in_training(table: &dyn Table, schema: &Schema, request: &Request, file: &str) -> Result<Vec<String>> {
     let (names, found) = (table.names().to_vec(), table.names().len());
     let Some(width) = schema.conventions.unnamed_columns.filter(|_| table.is_unnamed()) else { return Ok(names) };
-    let had_target = Schema::is_default_name(&schema.target);
-    if found == width || !had_target && found == width + request.numbers.len() {
+    let targets = schema.targets.iter().filter(|target| Schema::is_default_name(target)).count();
+    if found == width || targets == 0 && found == width + request.labels.iter().len() + request.numbers.len() {
         Ok(names)
-    } else if had_target && found + 1 == width {
-        Ok((0..width).map(Schema::default_name).filter(|name| *name != schema.target).collect())
+    } else if found + targets == width {
+        Ok((0..width).map(Schema::default_name).filter(|name| !schema.targets.contains(name)).collect())
     } else {
         let problem = format!("{file} has {found} unnamed columns, but the training data had {width}");
         Err(Error::input(problem, "give the same columns in the same order; only the target may be left out"))

@@ -2,9 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use ndarray::Array2;
+
 use super::levels::{Levels, MISSING};
+use super::responses::Responses;
 use super::roles::Roles;
 use super::table::{Batch, Kind};
+use super::target_file::{check_length, outside_row};
 use super::{Missing, Selection};
 use crate::data::{Column, Encoding};
 use crate::{Error, Result};
@@ -46,15 +50,14 @@ pub(super) struct Collector<'a> {
     selection: &'a Selection,
     /// The names of the wanted columns.
     names: Vec<String>,
-    /// Targets that come from another file, one for each row.
-    outside_targets: Option<Vec<f64>>,
+    /// Targets that come from another file, with a row for each of this one's.
+    outside_targets: Option<Array2<f64>>,
     levels: BTreeMap<usize, Levels>,
     gaps: Gaps,
     rows_read: usize,
     /// One cell for each feature column, row after row.
     cells: Vec<f64>,
-    targets: Vec<f64>,
-    weights: Vec<f64>,
+    responses: Responses,
 }
 
 /// The rows of a fit.
@@ -62,8 +65,8 @@ pub(super) struct Collected {
     /// Row after row.
     pub features: Vec<f64>,
     pub columns: Vec<Column>,
-    pub targets: Vec<f64>,
-    pub weights: Option<Vec<f64>>,
+    pub responses: Responses,
+    pub classes: Vec<String>,
     pub rows_dropped: usize,
 }
 
@@ -72,11 +75,11 @@ impl<'a> Collector<'a> {
         roles: &'a Roles,
         selection: &'a Selection,
         names: Vec<String>,
-        outside_targets: Option<Vec<f64>>,
+        outside_targets: Option<Array2<f64>>,
     ) -> Self {
-        let text = roles.features.iter().enumerate().filter(|(_, want)| want.kind == Kind::Level);
+        let text = roles.wants().into_iter().enumerate().filter(|(_, want)| want.kind == Kind::Level);
         let levels = text.map(|(index, _)| (index, Levels::new(&names[index]))).collect();
-        let (cells, targets, weights) = Default::default();
+        let responses = Responses::new(selection, outside_targets.as_ref().map_or(roles.targets.len(), Array2::ncols));
         Self {
             roles,
             selection,
@@ -85,9 +88,8 @@ impl<'a> Collector<'a> {
             levels,
             gaps: Gaps::default(),
             rows_read: 0,
-            cells,
-            targets,
-            weights,
+            cells: Vec::new(),
+            responses,
         }
     }
 
@@ -99,37 +101,30 @@ impl<'a> Collector<'a> {
         let (features, width, fills) = (self.roles.features.len(), self.names.len(), self.fills());
         for (&index, levels) in &mut self.levels {
             let codes: Vec<f64> = batch.texts[index].iter().map(|text| levels.code(text)).collect::<Result<_>>()?;
-            let missing = if fills { levels.code(MISSING)? } else { f64::NAN };
+            let missing = if fills && index < features { levels.code(MISSING)? } else { f64::NAN };
             for cell in batch.cells.iter_mut().skip(index).step_by(width) {
                 *cell = if cell.is_nan() { missing } else { codes[*cell as usize] };
             }
         }
         let has_gaps = !batch.gaps.is_empty();
         self.gaps.add(&mut batch);
-        self.check_size(self.targets.len() + batch.cells.len() / width, features)?;
+        self.check_size(self.responses.rows() + batch.cells.len() / width, features)?;
 
         let mut blank = batch.blank_rows.iter().peekable();
         for (row, cells) in batch.cells.chunks(width).enumerate() {
             if blank.next_if_eq(&&row).is_some() {
                 continue;
             }
-            let outside =
-                self.outside_targets.as_ref().map(|targets| targets.get(self.rows_read).copied().unwrap_or(0.0));
             self.rows_read += 1;
             if has_gaps && cells[if fills { features } else { 0 }..].iter().any(|cell| cell.is_nan()) {
                 continue;
             }
-            if self.roles.weights.is_some() && *self.weights.push_mut(cells[width - 1]) < 0.0 {
-                let problem = format!(
-                    "row {}, column {:?}: the weight {} is negative",
-                    self.rows_read,
-                    self.names[width - 1],
-                    cells[width - 1]
-                );
-                return Err(Error::input(problem, "give each row a weight of 0 or more"));
-            }
+            let (targets, rest) = cells[features..].split_at(self.roles.targets.len());
+            let targets =
+                self.outside_targets.as_ref().map_or(Some(targets), |all| outside_row(all, self.rows_read - 1));
+            // A target file that is too short is reported at the end, with the number of rows.
+            targets.into_iter().try_for_each(|targets| self.responses.push(self.rows_read, targets, rest))?;
             self.cells.extend_from_slice(&cells[..features]);
-            self.targets.push(outside.unwrap_or_else(|| cells[features]));
         }
         Ok(())
     }
@@ -148,12 +143,11 @@ impl<'a> Collector<'a> {
         self.check_rows(file)?;
         if self.ends_in_totals() {
             self.cells.truncate(self.cells.len() - self.roles.features.len());
-            self.targets.pop();
-            self.weights.pop();
+            self.responses.pop();
             self.rows_read -= 1;
             notices.push("left out the last row, which holds the totals of the others".into());
         }
-        let (rows, features, fills) = (self.targets.len(), self.roles.features.len(), self.fills());
+        let (rows, features, fills) = (self.responses.rows(), self.roles.features.len(), self.fills());
         let rows_dropped = self.rows_read - rows;
         if let Some(gaps) = self.gaps.describe(&self.names, |want| !fills || want >= features) {
             notices.push(format!("left out {rows_dropped} of {} rows for missing values: {gaps}", self.rows_read));
@@ -178,11 +172,13 @@ impl<'a> Collector<'a> {
             columns.push(Column { name: self.names[index].clone(), encoding });
             one_hot.push(features);
         }
+        let target_levels = self.levels.remove(&features);
+        let classes =
+            target_levels.map_or(Vec::new(), |levels| levels.into_classes(&mut self.responses.targets[0], notices));
         if !self.levels.is_empty() {
             self.expand(&columns, &one_hot)?;
         }
-        let weights = self.roles.weights.map(|_| self.weights);
-        Ok(Collected { features: self.cells, columns, targets: self.targets, weights, rows_dropped })
+        Ok(Collected { features: self.cells, columns, responses: self.responses, classes, rows_dropped })
     }
 
     /// Whether the last row is the sum of the others, in the target and in every feature that is a number.
@@ -193,11 +189,15 @@ impl<'a> Collector<'a> {
                 (column.next().copied().unwrap_or(0.0), column.filter(|value| !value.is_nan()).sum::<f64>());
             (last - sum).abs() < 1e-9 * last.abs()
         };
-        let (features, (last, others)) = (&self.roles.features, self.targets.split_last().unwrap_or((&0.0, &[])));
+        let (features, targets) = (&self.roles.features, &self.responses.targets[0]);
+        let (last, others) = targets.split_last().unwrap_or((&0.0, &[]));
         // Small whole numbers add up by chance, but then the last does not stand out.
         let stands_out = others.len() > 3 && others.iter().all(|other| 2.0 * other.abs() < last.abs());
         let mut numbers = (0..features.len()).filter(|&j| features[j].kind == Kind::Number);
-        stands_out && is_total(&self.targets, 1) && numbers.all(|j| is_total(&self.cells[j..], features.len()))
+        stands_out
+            && !self.levels.contains_key(&features.len())
+            && is_total(targets, 1)
+            && numbers.all(|j| is_total(&self.cells[j..], features.len()))
     }
 
     fn check_rows(&self, file: &str) -> Result<()> {
@@ -207,17 +207,11 @@ impl<'a> Collector<'a> {
                 "give a table with a row for each example",
             ));
         }
-        if let Some(targets) = self.outside_targets.as_ref().filter(|targets| targets.len() != self.rows_read) {
-            return Err(Error::Shape(format!(
-                "{file} has {} rows but the target file has {} values",
-                self.rows_read,
-                targets.len()
-            )));
-        }
+        self.outside_targets.iter().try_for_each(|targets| check_length(targets, file, self.rows_read))?;
         let Some((want, count, gaps)) = self.gaps.by_column(&self.names).max_by_key(|gaps| gaps.1) else {
             return Ok(());
         };
-        if self.targets.is_empty() || self.selection.missing.is_none() && 4 * count > self.rows_read {
+        if self.responses.rows() == 0 || self.selection.missing.is_none() && 4 * count > self.rows_read {
             let problem = format!("{file}: missing values would cost too many of its {} rows: {gaps}", self.rows_read);
             let others = match want < self.roles.features.len() {
                 true => format!("--ignore {}, --missing fill or --missing drop", self.names[want]),
@@ -235,7 +229,7 @@ impl<'a> Collector<'a> {
         let features = self.roles.features.len();
         let (mut sums, mut totals) = (vec![0.0; features], vec![0.0; features]);
         for (row, cells) in self.cells.chunks(features).enumerate() {
-            let weight = self.weights.get(row).copied().unwrap_or(1.0);
+            let weight = self.responses.weights.as_ref().map_or(1.0, |weights| weights[row]);
             for (j, cell) in cells.iter().enumerate().filter(|(_, cell)| !cell.is_nan()) {
                 sums[j] += weight * cell;
                 totals[j] += weight;
@@ -256,7 +250,7 @@ impl<'a> Collector<'a> {
 
     /// Replaces each level's code by its features. Rows grow in place, the last one first.
     fn expand(&mut self, columns: &[Column], one_hot: &[Vec<Option<usize>>]) -> Result<()> {
-        let (rows, narrow) = (self.targets.len(), columns.len());
+        let (rows, narrow) = (self.responses.rows(), columns.len());
         if let Some(Column { name, .. }) = columns.iter().find(|column| column.width() == 0) {
             return Err(Error::input(
                 format!("column {name:?} has no level but its baseline"),

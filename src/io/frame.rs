@@ -1,7 +1,7 @@
 //! Running a model over columns that are already in memory, as in a data frame.
 
 use super::names::find;
-use super::scorer::{Scorer, Unseen};
+use super::scorer::{Scored, Scorer, Unseen};
 use super::table::{Batch, Dictionary, GapCounts, Kind};
 use super::text::dates;
 use crate::model::Model;
@@ -15,32 +15,32 @@ pub enum Cells {
     Texts(Vec<Option<String>>),
 }
 
-/// The position among `names` of each of the model's columns.
+/// The position among `names` of each of the model's [inputs](crate::Schema::inputs).
 ///
 /// # Errors
 /// If one is missing.
 pub fn find_columns(model: &Model, names: &[String]) -> Result<Vec<usize>> {
-    find(names, model.schema().columns.iter().map(|column| &column.name), "the table")
+    find(names, model.schema().inputs(), "the table")
 }
 
-/// The prediction for each row of the model's `columns`, NaN where a gap prevents one, and notices
-/// of unseen levels.
+/// For each row of those `columns`, the [score](Model::scores) of each output, or NaN where a gap
+/// prevents it; and notices of unseen levels.
 ///
 /// # Errors
 /// If the columns differ from the model's in number or type, or from each other in length.
-pub fn predict_columns(model: &Model, columns: &[Cells]) -> Result<(Vec<f64>, Vec<String>)> {
+pub fn score_columns(model: &Model, columns: &[Cells]) -> Result<(Vec<f64>, Vec<String>)> {
     let (schema, mut scorer) = (model.schema(), Scorer::new(model, Unseen::Average, None));
     let length = |cells: &Cells| match cells {
         Cells::Numbers(values) => values.len(),
         Cells::Texts(values) => values.len(),
     };
-    let (width, rows) = (schema.columns.len(), columns.first().map_or(0, length));
+    let (width, rows) = (schema.inputs().count(), columns.first().map_or(0, length));
     if columns.len() != width || columns.iter().any(|cells| length(cells) != rows) {
         return Err(Error::Shape(format!("the model needs {width} columns of one length")));
     }
 
     let (mut batch, mut gaps) = (Batch { cells: vec![0.0; rows * width], ..Batch::default() }, GapCounts::default());
-    for (j, (cells, column)) in columns.iter().zip(&schema.columns).enumerate() {
+    for (j, (cells, name)) in columns.iter().zip(schema.inputs()).enumerate() {
         let mut dictionary = Dictionary::default();
         for row in 0..rows {
             let cell = match (cells, scorer.kind(j)) {
@@ -54,12 +54,13 @@ pub fn predict_columns(model: &Model, columns: &[Cells]) -> Result<(Vec<f64>, Ve
                 },
                 _ => None,
             };
-            let problem = || format!("column {:?} does not hold what it held in training, at row {row}", column.name);
+            let problem = || format!("column {name:?} does not hold what it held in training, at row {row}");
             batch.cells[row * width + j] = cell.ok_or_else(|| Error::input(problem(), "convert that column"))?;
         }
         batch.texts.push(dictionary.texts);
     }
     batch.gaps = gaps.into_list();
-    let predictions = scorer.score(&batch, width)?.into_iter().map(|prediction| prediction.unwrap_or(f64::NAN));
-    Ok((predictions.collect(), scorer.notices(rows)))
+    let Scored { mut scores, complete } = scorer.score(&batch, width)?;
+    scores.chunks_mut(model.outputs()).zip(complete).filter(|row| !row.1).for_each(|row| row.0.fill(f64::NAN));
+    Ok((scores, scorer.notices(rows)))
 }

@@ -48,7 +48,43 @@ impl Levels {
 
     fn too_many(&self, how_many: String) -> Error {
         let problem = format!("column {:?} has {how_many}, so it names rows rather than groups them", self.column);
-        Error::input(problem, format!("pass --ignore {}", self.column))
+        Error::input(problem, format!("pass --ignore {}, unless it is the target", self.column))
+    }
+
+    /// The levels that occur in `cells`: by value if all are numbers, and otherwise by code point.
+    fn sorted(&self, cells: impl Iterator<Item = f64>) -> Vec<&String> {
+        let mut occurs = vec![false; self.codes.len()];
+        cells.for_each(|code| occurs[code as usize] = true);
+        let mut levels: Vec<&String> =
+            self.codes.iter().filter(|&(_, &code)| occurs[code]).map(|(level, _)| level).collect();
+        levels.sort();
+        let value = |level: &str| if level == MISSING { Ok(f64::INFINITY) } else { level.parse::<f64>() };
+        if levels.iter().all(|level| value(level).is_ok()) {
+            levels.sort_by(|a, b| value(a).unwrap_or_default().total_cmp(&value(b).unwrap_or_default()));
+        } else {
+            levels.sort_by_key(|&level| level == MISSING);
+        }
+        levels
+    }
+
+    /// The classes that occur in `targets`, each of which is replaced by its position among them.
+    pub fn into_classes(self, targets: &mut [f64], notices: &mut Vec<String>) -> Vec<String> {
+        let (classes, mut positions) = (self.sorted(targets.iter().copied()), vec![0.0; self.codes.len()]);
+        classes.iter().enumerate().for_each(|(position, &class)| positions[self.codes[class]] = position as f64);
+        targets.iter_mut().for_each(|target| *target = positions[*target as usize]);
+        notices.extend(self.near_twins(&classes));
+        classes.into_iter().cloned().collect()
+    }
+
+    fn near_twins(&self, levels: &[&String]) -> Option<String> {
+        let mut by_case = HashMap::new();
+        let (first, second) = levels
+            .iter()
+            .find_map(|level| Some((by_case.insert(level.trim_end_matches('.').to_lowercase(), level)?, level)))?;
+        Some(format!(
+            "column {:?} has levels that differ only in case or a full stop, such as {first:?} and {second:?}",
+            self.column
+        ))
     }
 
     /// The encoding of the levels that occur in `cells`, and for each code the feature that it sets.
@@ -59,31 +95,11 @@ impl Levels {
         all_levels: bool,
         notices: &mut Vec<String>,
     ) -> Result<(Encoding, Vec<Option<usize>>)> {
-        let (rows, mut occurs) = (cells.len(), vec![false; self.codes.len()]);
-        cells.for_each(|code| occurs[code as usize] = true);
-        let mut levels: Vec<&String> =
-            self.codes.iter().filter(|&(_, &code)| occurs[code]).map(|(level, _)| level).collect();
+        let (rows, mut levels) = (cells.len(), self.sorted(cells));
         if levels.len() > 10 && levels.len() > rows / 2 {
             return Err(self.too_many(format!("{} levels in {rows} rows", levels.len())));
         }
-        levels.sort();
-        let value = |level: &str| if level == MISSING { Ok(f64::INFINITY) } else { level.parse::<f64>() };
-        if levels.iter().all(|level| value(level).is_ok()) {
-            levels.sort_by(|a, b| value(a).unwrap_or_default().total_cmp(&value(b).unwrap_or_default()));
-        } else {
-            levels.sort_by_key(|&level| level == MISSING);
-        }
-
-        let mut by_case = HashMap::new();
-        if let Some((first, second)) = levels
-            .iter()
-            .find_map(|level| Some((by_case.insert(level.trim_end_matches('.').to_lowercase(), level)?, level)))
-        {
-            notices.push(format!(
-                "column {:?} has levels that differ only in case or a full stop, such as {first:?} and {second:?}",
-                self.column
-            ));
-        }
+        notices.extend(self.near_twins(&levels));
         let baseline = match baseline.map(canonical) {
             Some(wanted) => Some(levels.iter().position(|&level| *level == wanted).ok_or_else(|| {
                 let known: Vec<_> = levels.iter().take(12).collect();

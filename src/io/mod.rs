@@ -20,16 +20,20 @@ mod names;
 mod npy;
 mod options;
 mod parquet;
+mod responses;
 mod roles;
 mod scorer;
 mod source;
 mod table;
+mod target_file;
 mod text;
 mod training;
 
 pub use apply::{Applied, Predicted, Request, apply};
-pub use frame::{Cells, find_columns, predict_columns};
+pub use frame::{Cells, find_columns, score_columns};
 pub use options::{Decimal, Missing, ReadOptions, Selection};
+#[cfg(feature = "cli")]
+pub(crate) use responses::check_row;
 pub use scorer::Unseen;
 pub use training::TrainingData;
 

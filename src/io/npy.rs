@@ -142,10 +142,9 @@ impl Array {
         Ok(())
     }
 
-    /// The `features`, row after row, and each of the `others` by itself. NaN and infinity are errors.
-    pub fn select<T: Real>(&self, features: &[usize], others: &[usize]) -> Result<(Vec<T>, Vec<Vec<f64>>)> {
-        let (mut matrix, mut vectors) =
-            (Vec::with_capacity(self.rows * features.len()), vec![Vec::new(); others.len()]);
+    /// The `features` and the `others`, each row after row. NaN and infinity are errors.
+    pub fn select<T: Real>(&self, features: &[usize], others: &[usize]) -> Result<(Vec<T>, Vec<f64>)> {
+        let (mut matrix, mut vectors) = (Vec::with_capacity(self.rows * features.len()), Vec::new());
         let mut row = 0;
         self.each_block(|block| {
             for values in block.chunks(self.names.len()) {
@@ -155,7 +154,7 @@ impl Array {
                     return Err(self.not_finite(row, column, values[column]));
                 }
                 matrix.extend(features.iter().map(|&column| T::nearest(values[column])));
-                vectors.iter_mut().zip(others).for_each(|(vector, &column)| vector.push(values[column]));
+                vectors.extend(others.iter().map(|&column| values[column]));
                 row += 1;
             }
             Ok(())

@@ -2,6 +2,8 @@
 
 use std::path::PathBuf;
 
+use crate::{Loss, Offset};
+
 /// How a file is written. Whatever is `None` is worked out from the file.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
@@ -48,8 +50,8 @@ pub enum Missing {
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Selection {
-    /// The column to predict.
-    pub target: Option<String>,
+    /// The columns to predict: usually one. One that holds text gives classes.
+    pub targets: Vec<String>,
     /// A `.npy` file of targets, in place of a column.
     pub target_file: Option<PathBuf>,
     /// The columns to predict it from. If empty, all the others.
@@ -64,6 +66,10 @@ pub struct Selection {
     pub all_levels: bool,
     /// The column of row weights.
     pub weights: Option<String>,
+    /// The column that is added to each score.
+    pub offset: Option<Offset>,
+    /// The loss, if it is known, so that a target that it refuses is reported with its row.
+    pub loss: Option<Loss>,
     /// Without a choice, rows with gaps are left out, unless one column would cost a quarter of them.
     pub missing: Option<Missing>,
     /// The most bytes that the matrix may take.
@@ -73,6 +79,6 @@ pub struct Selection {
 impl Selection {
     /// Predicts the column `name` from all the others.
     pub fn target(name: impl Into<String>) -> Self {
-        Self { target: Some(name.into()), ..Self::default() }
+        Self { targets: vec![name.into()], ..Self::default() }
     }
 }

@@ -5,12 +5,13 @@ use std::collections::HashSet;
 use super::Selection;
 use super::names::find;
 use super::table::{Kind, Table, Want};
-use crate::{Error, Result};
+use crate::{Error, Loss, Result};
 
 /// The part that each used column plays.
 pub(super) struct Roles {
     pub features: Vec<Want>,
-    pub target: Option<usize>,
+    pub targets: Vec<Want>,
+    pub offset: Option<usize>,
     pub weights: Option<usize>,
     /// For each feature, the level that was named as its baseline.
     pub baselines: Vec<Option<String>>,
@@ -21,7 +22,8 @@ pub(super) struct Roles {
 impl Roles {
     pub fn new(table: &dyn Table, selection: &Selection, file: &str) -> Result<Self> {
         let names = table.names();
-        let target = find(names, &selection.target, file)?.pop();
+        let targets = find_targets(names, &selection.targets, file)?;
+        let offset = find(names, selection.offset.iter().map(|offset| &offset.column), file)?.pop();
         let weights = find(names, &selection.weights, file)?.pop();
         let ignored: HashSet<usize> = find(names, &selection.ignore, file)?.into_iter().collect();
         let with_baselines = find(names, selection.baselines.iter().map(|(column, _)| column), file)?;
@@ -29,8 +31,8 @@ impl Roles {
             find(names, &selection.categorical, file)?.into_iter().chain(with_baselines.clone()).collect();
 
         let mut columns = find(names, &selection.features, file)?;
-        let is_taken = |column: &usize| [target, weights].contains(&Some(*column));
-        if let Some(&column) = columns.iter().find(|column| is_taken(column)) {
+        let is_taken = |column: &usize| targets.contains(column) || [offset, weights].contains(&Some(*column));
+        if let Some(&column) = columns.iter().find(|&&column| targets.contains(&column) || weights == Some(column)) {
             return Err(Error::option(
                 "features",
                 format!("cannot include {:?}, which is the target or the weights", names[column]),
@@ -49,31 +51,52 @@ impl Roles {
         // A model finds its columns by name, so each name must lead to one.
         find(names, columns.iter().map(|&column| &names[column]), file)?;
 
-        for (role, column) in [("target", target), ("weights", weights)] {
-            if let Some(column) = column.filter(|&column| {
-                categorical.contains(&column) || table.kind(column).is_ok_and(|kind| kind != Kind::Number)
-            }) {
-                let problem = format!("{file}: the {role} column {:?} does not hold numbers", names[column]);
-                return Err(Error::input(problem, "choose a column of numbers"));
-            }
-        }
         let want = |&column: &usize| {
             Ok(Want { column, kind: if categorical.contains(&column) { Kind::Level } else { table.kind(column)? } })
         };
+        let has_classes = targets.len() == 1 && selection.loss.is_none_or(Loss::classifies);
+        let numbers = [("target", &targets[..]), ("offset", offset.as_slice()), ("weights", weights.as_slice())];
+        for (role, column) in
+            numbers.into_iter().flat_map(|(role, columns)| columns.iter().map(move |column| (role, column)))
+        {
+            let kind = want(column)?.kind;
+            if kind != Kind::Number && !(role == "target" && has_classes && kind == Kind::Level) {
+                let problem = format!("{file}: the {role} column {:?} does not hold numbers", names[*column]);
+                let classes = if role == "target" {
+                    "; classes need one target, and the logistic or multinomial loss"
+                } else {
+                    ""
+                };
+                return Err(Error::input(problem, format!("choose a column of numbers{classes}")));
+            }
+        }
         let baseline =
             |column| with_baselines.iter().position(|other| other == column).map(|k| selection.baselines[k].1.clone());
         Ok(Self {
             features: columns.iter().map(want).collect::<Result<_>>()?,
             baselines: columns.iter().map(baseline).collect(),
-            target,
+            targets: targets.iter().map(want).collect::<Result<_>>()?,
+            offset,
             weights,
             skipped_index,
         })
     }
 
-    /// The features, then the target and the weights.
+    /// The features, then the targets, the offset and the weights.
     pub fn wants(&self) -> Vec<Want> {
-        let numbers = self.target.into_iter().chain(self.weights).map(|column| Want { column, kind: Kind::Number });
-        self.features.iter().copied().chain(numbers).collect()
+        let numbers = self.offset.into_iter().chain(self.weights).map(|column| Want { column, kind: Kind::Number });
+        self.features.iter().chain(&self.targets).copied().chain(numbers).collect()
     }
+}
+
+/// The columns that `wanted` names. An entry that names none may list several, between commas.
+fn find_targets(names: &[String], wanted: &[String], file: &str) -> Result<Vec<usize>> {
+    let mut targets = Vec::new();
+    for entry in wanted {
+        let listed = Vec::from_iter(entry.split(',').map(String::from));
+        targets.extend(find(names, [entry], file).or_else(|_| find(names, &listed, file))?);
+    }
+    let mut seen = HashSet::new();
+    targets.retain(|&column| seen.insert(column));
+    Ok(targets)
 }

@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, HashMap};
 use super::levels::{MISSING, canonical};
 use super::table::{Batch, Kind};
 use crate::data::{Encoding, Matrix, Order};
-use crate::model::{Model, predict_into};
+use crate::model::{Model, scores_into};
+use crate::problem::vector::dot;
 use crate::{Error, Result};
 
 /// What to do with a level that the training data did not have.
@@ -22,55 +23,61 @@ pub enum Unseen {
 /// How one column of the model scores a cell.
 struct Term<'m> {
     kind: Kind,
-    /// For text it is 1, and each cell is replaced by its level's effect.
-    slope: f64,
-    /// The cell that has the column's average effect.
-    average: f64,
-    effects: HashMap<&'m str, f64>,
-}
-
-fn terms(model: &Model) -> Vec<Term<'_>> {
-    let mut first = 0;
-    let terms = model.schema().columns.iter().map(|column| {
-        let range = first..first + column.width();
-        first = range.end;
-        let (coefficients, means) = (&model.coefficients()[range.clone()], &model.means()[range]);
-        let number = |kind| Term { kind, slope: coefficients[0], average: means[0], effects: HashMap::new() };
-        match &column.encoding {
-            Encoding::Number => number(Kind::Number),
-            Encoding::Date => number(Kind::Date),
-            Encoding::Category { baseline, levels } => {
-                let effects = levels.iter().zip(coefficients).chain(baseline.iter().zip([&0.0]));
-                let effects = effects.map(|(level, &effect)| (level.as_str(), effect)).collect();
-                Term {
-                    kind: Kind::Level,
-                    slope: 1.0,
-                    average: crate::problem::vector::dot(coefficients, means),
-                    effects,
-                }
-            }
-        }
-    });
-    terms.collect()
+    /// The number that fills a gap.
+    mean: f64,
+    /// For text, what each level adds to each output's score: first the average, which an unseen level gets.
+    effects: Vec<f64>,
+    /// The position of each level among those.
+    levels: HashMap<&'m str, usize>,
 }
 
 pub(super) struct Scorer<'m> {
     model: &'m Model,
     terms: Vec<Term<'m>>,
+    /// For each output in turn, one a column. It is 0 for text.
+    slopes: Vec<f64>,
     unseen: Unseen,
     threads: Option<usize>,
     /// For each column with unseen levels, one of them and the rows that had any.
     strangers: BTreeMap<usize, (String, usize)>,
 }
 
+/// The scores of a batch.
+pub(super) struct Scored {
+    /// For each row, one an output.
+    pub scores: Vec<f64>,
+    /// Whether each row had all that it needs.
+    pub complete: Vec<bool>,
+}
+
 impl<'m> Scorer<'m> {
     pub fn new(model: &'m Model, unseen: Unseen, threads: Option<usize>) -> Self {
-        Self { model, terms: terms(model), unseen, threads, strangers: BTreeMap::new() }
+        let (columns, means) = (&model.schema().columns, model.means());
+        let outputs = || model.coefficients().chunks(means.len());
+        let (mut terms, mut slopes, mut first) = (Vec::new(), vec![0.0; model.outputs() * columns.len()], 0);
+        for (j, column) in columns.iter().enumerate() {
+            let mut term = Term { kind: Kind::Number, mean: means[first], effects: Vec::new(), levels: HashMap::new() };
+            if let Encoding::Category { baseline, levels } = &column.encoding {
+                let own = first..first + levels.len();
+                term.kind = Kind::Level;
+                term.effects.extend(outputs().map(|output| dot(&output[own.clone()], &means[own.clone()])));
+                term.effects.extend(own.flat_map(|feature| outputs().map(move |output| output[feature])));
+                term.effects.extend(outputs().map(|_| 0.0));
+                term.levels.extend(levels.iter().chain(baseline).map(String::as_str).zip(1..));
+            } else {
+                term.kind = if column.encoding == Encoding::Date { Kind::Date } else { Kind::Number };
+                outputs().enumerate().for_each(|(k, output)| slopes[k * columns.len() + j] = output[first]);
+            }
+            terms.push(term);
+            first += column.width();
+        }
+        Self { model, terms, slopes, unseen, threads, strangers: BTreeMap::new() }
     }
 
-    /// How column `j` of the model is read.
+    /// How input `j` of the model is read.
     pub fn kind(&self, j: usize) -> Option<Kind> {
-        self.terms.get(j).map(|term| term.kind)
+        let of_offset = (j == self.terms.len() && self.model.schema().offset.is_some()).then_some(Kind::Number);
+        self.terms.get(j).map(|term| term.kind).or(of_offset)
     }
 
     /// A line for each column that had unseen levels, among `rows` rows.
@@ -84,30 +91,35 @@ impl<'m> Scorer<'m> {
         self.strangers.iter().map(notice).collect()
     }
 
-    /// The prediction for each row of `batch`, whose rows have `width` cells.
-    pub fn score(&mut self, batch: &Batch, width: usize) -> Result<Vec<Option<f64>>> {
+    /// Scores `batch`, whose rows have `width` cells: first those of the model's inputs.
+    pub fn score(&mut self, batch: &Batch, width: usize) -> Result<Scored> {
         let (schema, rows, columns) = (self.model.schema(), batch.cells.len() / width, self.terms.len());
-        let fill = schema.conventions.fill;
+        let (fill, outputs) = (schema.conventions.fill, self.model.outputs());
+        let column = |j: usize| batch.cells.iter().skip(j).step_by(width);
         let mut cells = Vec::with_capacity(rows * columns);
         batch.cells.chunks(width).for_each(|row| cells.extend_from_slice(&row[..columns]));
         let mut complete = vec![true; rows];
         batch.blank_rows.iter().for_each(|&row| complete[row] = false);
-
-        let has_gaps = !batch.gaps.is_empty() || !batch.blank_rows.is_empty();
-        for (j, term) in self.terms.iter().enumerate().filter(|(_, term)| has_gaps || term.kind == Kind::Level) {
-            let effects: Vec<_> =
-                batch.texts[j].iter().map(|text| term.effects.get(canonical(text).as_str())).collect();
-            for (cell, complete) in cells.iter_mut().skip(j).step_by(columns).zip(&mut complete) {
-                if cell.is_nan() {
-                    *complete &= fill;
-                    *cell = term.effects.get(MISSING).copied().unwrap_or(term.average);
-                } else if term.kind == Kind::Level {
-                    let code = *cell as usize;
-                    *cell = effects[code].copied().unwrap_or_else(|| {
-                        self.strangers.entry(j).or_insert_with(|| (batch.texts[j][code].clone(), 0)).1 += 1;
-                        term.average
-                    });
+        if !batch.gaps.is_empty() || !batch.blank_rows.is_empty() {
+            for (cells, complete) in cells.chunks_mut(columns).zip(&mut complete) {
+                for (cell, term) in cells.iter_mut().zip(&self.terms).filter(|(cell, _)| cell.is_nan()) {
+                    (*cell, *complete) = (term.mean, *complete && fill);
                 }
+            }
+        }
+        let (x, mut scores) = (Matrix::new(cells.into(), rows, columns, Order::RowMajor), vec![0.0; rows * outputs]);
+        scores_into(&x, &self.slopes, self.model.intercepts(), self.threads, &mut scores)?;
+
+        for (j, term) in self.terms.iter().enumerate().filter(|(_, term)| term.kind == Kind::Level) {
+            let position = |text: &str| term.levels.get(canonical(text).as_str()).copied().unwrap_or(0);
+            let (positions, of_gap) =
+                (Vec::from_iter(batch.texts[j].iter().map(|text| position(text))), position(MISSING));
+            for (&cell, scores) in column(j).zip(scores.chunks_mut(outputs)) {
+                let position = if cell.is_nan() { of_gap } else { positions[cell as usize] };
+                if position == 0 && !cell.is_nan() {
+                    self.strangers.entry(j).or_insert_with(|| (batch.texts[j][cell as usize].clone(), 0)).1 += 1;
+                }
+                scores.iter_mut().zip(&term.effects[position * outputs..]).for_each(|(score, effect)| *score += effect);
             }
         }
         if let Some((&j, (level, _))) = self.strangers.first_key_value().filter(|_| self.unseen == Unseen::Error) {
@@ -115,10 +127,15 @@ impl<'m> Scorer<'m> {
                 format!("column {:?} has the level {level:?}, which the training data did not", schema.columns[j].name);
             return Err(Error::input(problem, "pass --unseen average, or train on data that has it"));
         }
-
-        let slopes: Vec<f64> = self.terms.iter().map(|term| term.slope).collect();
-        let (x, mut predictions) = (Matrix::new(cells.into(), rows, columns, Order::RowMajor), vec![0.0; rows]);
-        predict_into(&x, &slopes, self.model.intercept(), self.threads, &mut predictions)?;
-        Ok(predictions.into_iter().zip(complete).map(|(prediction, complete)| complete.then_some(prediction)).collect())
+        if let Some(offset) = &schema.offset {
+            for ((&cell, score), complete) in column(columns).zip(&mut scores).zip(&mut complete) {
+                if offset.is_exposure && cell < 0.0 {
+                    let problem = format!("column {:?} has the negative exposure {cell}", offset.column);
+                    return Err(Error::input(problem, "fix the value, or leave it empty"));
+                }
+                (*score, *complete) = (*score + offset.added(cell), *complete && !cell.is_nan());
+            }
+        }
+        Ok(Scored { scores, complete })
     }
 }

@@ -5,34 +5,57 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use super::Model;
-use crate::data::{Column, Conventions, Encoding, Schema};
+use crate::data::{Column, Conventions, Encoding, Offset, Schema};
+use crate::problem::Loss;
 use crate::{Error, Result, atomic};
 
 const FORMAT: &str = "downslope-model";
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 
 /// The fields that every version has.
-#[derive(Serialize, Deserialize)]
+#[derive(Deserialize)]
 struct Header {
     format: String,
     version: u32,
 }
 
+/// Version 1 is the part of this that one target of the squared loss needs.
 #[derive(Serialize, Deserialize)]
 struct File {
-    #[serde(flatten)]
-    header: Header,
-    loss: Loss,
-    target: String,
-    intercept: f64,
+    format: String,
+    version: u32,
+    loss: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    loss_parameter: Option<f64>,
+    target: Each<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    classes: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    offset: Option<Offset>,
+    intercept: Each<f64>,
     conventions: Conventions,
     columns: Vec<SavedColumn>,
 }
 
+/// A list, or its only entry.
 #[derive(Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-enum Loss {
-    Squared,
+#[serde(untagged, expecting = "a value or a list of them")]
+enum Each<T> {
+    One(T),
+    Several(Vec<T>),
+}
+
+impl<T> Each<T> {
+    fn of(mut values: Vec<T>) -> Self {
+        if values.len() == 1 { Self::One(values.remove(0)) } else { Self::Several(values) }
+    }
+
+    fn into_vec(self) -> Vec<T> {
+        match self {
+            Self::One(value) => vec![value],
+            Self::Several(values) => values,
+        }
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -46,7 +69,7 @@ enum SavedColumn {
 #[derive(Serialize, Deserialize)]
 struct Feature {
     name: String,
-    coefficient: f64,
+    coefficient: Each<f64>,
     mean: f64,
     deviation: f64,
 }
@@ -67,7 +90,7 @@ impl Model {
             let j = indices.next().expect("the range has no end");
             Feature {
                 name: name.clone(),
-                coefficient: self.coefficients[j],
+                coefficient: Each::of(self.coefficients[j..].iter().copied().step_by(self.means.len()).collect()),
                 mean: self.means[j],
                 deviation: self.deviations[j],
             }
@@ -82,10 +105,14 @@ impl Model {
             },
         };
         let file = File {
-            header: Header { format: FORMAT.into(), version: VERSION },
-            loss: Loss::Squared,
-            target: self.schema.target.clone(),
-            intercept: self.intercept,
+            format: FORMAT.into(),
+            version: VERSION,
+            loss: self.loss.name().into(),
+            loss_parameter: self.loss.parameter().map(|(_, value)| value),
+            target: Each::of(self.schema.targets.clone()),
+            classes: self.schema.classes.clone(),
+            offset: self.schema.offset.clone(),
+            intercept: Each::of(self.intercepts.clone()),
             conventions: self.schema.conventions.clone(),
             columns: self.schema.columns.iter().map(column).collect(),
         };
@@ -122,15 +149,15 @@ impl Model {
         if header.format != FORMAT {
             return Err(invalid(&format_args!("its format is {:?}", header.format)));
         }
-        if header.version != VERSION {
-            let problem = format!("{name} has format version {}; this release reads {VERSION}", header.version);
+        if !(1..=VERSION).contains(&header.version) {
+            let problem = format!("{name} has format version {}; this release reads 1 to {VERSION}", header.version);
             return Err(Error::input(problem, "upgrade downslope"));
         }
         let file: File = serde_json::from_reader(open()?).map_err(|cause| invalid(&cause))?;
 
         let (mut coefficients, mut means, mut deviations) = (Vec::new(), Vec::new(), Vec::new());
         let mut keep = |feature: Feature| {
-            coefficients.push(feature.coefficient);
+            coefficients.push(feature.coefficient.into_vec());
             means.push(feature.mean);
             deviations.push(feature.deviation);
             feature.name
@@ -144,10 +171,19 @@ impl Model {
             },
         };
         let schema = Schema {
-            target: file.target,
+            targets: file.target.into_vec(),
+            classes: file.classes,
+            offset: file.offset,
             columns: file.columns.into_iter().map(column).collect(),
             conventions: file.conventions,
         };
-        Self::new(schema, file.intercept, coefficients, means, deviations).map_err(|cause| invalid(&cause))
+        let intercepts = file.intercept.into_vec();
+        if coefficients.iter().any(|of_feature| of_feature.len() != intercepts.len()) {
+            return Err(invalid(&"a feature has another number of coefficients than there are intercepts"));
+        }
+        let coefficients =
+            (0..intercepts.len()).flat_map(|k| coefficients.iter().map(move |of_feature| of_feature[k])).collect();
+        let loss = Loss::named(&file.loss, file.loss_parameter).map_err(|cause| invalid(&cause))?;
+        Self::new(schema, loss, intercepts, coefficients, means, deviations).map_err(|cause| invalid(&cause))
     }
 }

@@ -2,19 +2,25 @@
 
 mod file;
 mod metrics;
+mod predict;
 
+pub(crate) use metrics::likeliest;
 pub use metrics::{Metrics, Tally};
-use ndarray::Array1;
+pub use predict::scores_into;
 
-use crate::data::{Dataset, Matrix, Real, Schema};
-use crate::engine::cpu::{Cpu, scores};
+use crate::data::Schema;
+use crate::problem::{Link, Loss};
 use crate::{Error, Result};
 
 /// A fitted linear model, in the data's own units.
+///
+/// It has one *output*, a score for each row, unless it has several targets or the multinomial
+/// loss: then it has one for each target or class.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Model {
     schema: Schema,
-    intercept: f64,
+    loss: Loss,
+    intercepts: Vec<f64>,
     coefficients: Vec<f64>,
     means: Vec<f64>,
     deviations: Vec<f64>,
@@ -25,43 +31,86 @@ impl Model {
     /// features in the training data.
     ///
     /// # Errors
-    /// If a length differs from the schema's width, or a number is not finite.
+    /// If a length is not what the schema and the loss call for, or a number is not finite.
     pub fn new(
         schema: Schema,
-        intercept: f64,
+        loss: Loss,
+        intercepts: Vec<f64>,
         coefficients: Vec<f64>,
         means: Vec<f64>,
         deviations: Vec<f64>,
     ) -> Result<Self> {
-        let (width, vectors) = (schema.width(), [&coefficients, &means, &deviations]);
-        if width == 0
-            || schema.columns.iter().any(|column| column.width() == 0)
-            || vectors.iter().any(|vector| vector.len() != width)
-        {
-            let lengths = vectors.map(Vec::len);
+        loss.check()?;
+        let (width, targets, classes) = (schema.width(), schema.targets.len(), schema.classes.len());
+        let (outputs, suits) = match loss.link() {
+            Link::Softmax => (classes, targets == 1 && classes > 1 && schema.offset.is_none()),
+            Link::Logit => (1, targets == 1 && classes == 2),
+            _ => (
+                targets,
+                classes == 0 && (targets == 1 || targets > 1 && loss == Loss::Squared && schema.offset.is_none()),
+            ),
+        };
+        if !suits {
             return Err(Error::Shape(format!(
-                "the model has {width} features, but {lengths:?} coefficients, means and deviations"
+                "{targets} targets and {classes} classes do not suit the {} loss",
+                loss.name()
             )));
         }
-        if !vectors.into_iter().flatten().chain([&intercept]).all(|number| number.is_finite()) {
+        let vectors = [&intercepts, &coefficients, &means, &deviations];
+        let lengths = vectors.map(Vec::len);
+        if width == 0
+            || schema.columns.iter().any(|column| column.width() == 0)
+            || lengths != [outputs, outputs * width, width, width]
+        {
+            return Err(Error::Shape(format!(
+                "the model has {outputs} outputs of {width} features, but {lengths:?} intercepts, coefficients, means and deviations"
+            )));
+        }
+        if !vectors.into_iter().flatten().all(|number| number.is_finite()) {
             return Err(Error::input("a coefficient is beyond the range of f64", "rescale the target or the columns"));
         }
-        Ok(Self { schema, intercept, coefficients, means, deviations })
+        Ok(Self { schema, loss, intercepts, coefficients, means, deviations })
     }
 
-    /// The names of the target and the columns, and how columns become features.
+    /// The names of the targets, the classes and the columns, and how columns become features.
     pub fn schema(&self) -> &Schema {
         &self.schema
     }
 
-    /// The prediction when every feature is 0.
-    pub fn intercept(&self) -> f64 {
-        self.intercept
+    /// The loss that it was fitted with, which says how scores become predictions.
+    pub fn loss(&self) -> Loss {
+        self.loss
     }
 
-    /// One coefficient a feature, in the order of [`Schema::feature_names`].
+    /// The number of outputs.
+    pub fn outputs(&self) -> usize {
+        self.intercepts.len()
+    }
+
+    /// The class or the target that each output is for.
+    pub fn output_names(&self) -> &[String] {
+        if self.loss.link() == Link::Softmax { &self.schema.classes } else { &self.schema.targets }
+    }
+
+    /// The score of the first output when every feature is 0.
+    pub fn intercept(&self) -> f64 {
+        self.intercepts[0]
+    }
+
+    /// That of each output.
+    pub fn intercepts(&self) -> &[f64] {
+        &self.intercepts
+    }
+
+    /// For each output in turn, one coefficient a feature, in the order of [`Schema::feature_names`].
     pub fn coefficients(&self) -> &[f64] {
         &self.coefficients
+    }
+
+    /// For each output in turn, its coefficients and then its intercept.
+    pub(crate) fn parameters(&self) -> Vec<f64> {
+        let outputs = self.coefficients.chunks(self.means.len()).zip(&self.intercepts);
+        outputs.flat_map(|(coefficients, intercept)| coefficients.iter().chain([intercept])).copied().collect()
     }
 
     /// The mean of each feature in the training data. For a level, that is its share of the rows.
@@ -74,67 +123,20 @@ impl Model {
         &self.deviations
     }
 
-    /// The change of the prediction for one standard deviation of each feature.
+    /// For each feature, the change of the score for one standard deviation of it. Of several outputs, the largest.
     pub fn standardized_coefficients(&self) -> Vec<f64> {
-        crate::problem::vector::product(&self.coefficients, &self.deviations)
+        let of_feature = |(j, deviation): (usize, &f64)| {
+            let coefficients = self.coefficients[j..].iter().step_by(self.means.len());
+            coefficients.max_by(|a, b| a.abs().total_cmp(&b.abs())).map_or(0.0, |coefficient| coefficient * deviation)
+        };
+        self.deviations.iter().enumerate().map(of_feature).collect()
     }
 
     /// The indices of the `count` features with the largest standardised coefficients, the largest first.
     pub fn strongest_features(&self, count: usize) -> Vec<usize> {
-        let (effects, mut features) = (self.standardized_coefficients(), Vec::from_iter(0..self.coefficients.len()));
+        let (effects, mut features) = (self.standardized_coefficients(), Vec::from_iter(0..self.means.len()));
         features.sort_by(|&a, &b| effects[b].abs().total_cmp(&effects[a].abs()));
         features.truncate(count);
         features
-    }
-
-    /// The prediction for each row of `x`.
-    ///
-    /// # Errors
-    /// If `x` has another number of columns than the model has features, or holds a NaN or an infinity.
-    pub fn predict<'a>(&self, x: impl Into<Matrix<'a>>) -> Result<Array1<f64>> {
-        let x = x.into();
-        let mut predictions = vec![0.0; x.rows()];
-        predict_into(&x, &self.coefficients, self.intercept, None, &mut predictions)?;
-        Ok(predictions.into())
-    }
-
-    /// How well the model predicts the rows of `data`, by their weights.
-    ///
-    /// # Errors
-    /// As [`predict`](Self::predict), and if a target is not finite.
-    pub fn evaluate(&self, data: &Dataset<'_>) -> Result<Metrics> {
-        data.y.check_finite("y")?;
-        let mut tally = Tally::default();
-        for (row, prediction) in self.predict(data.x.view())?.into_iter().enumerate() {
-            tally.add(data.y.get(row), prediction, data.weight(row));
-        }
-        Ok(tally.metrics())
-    }
-}
-
-/// Fills `out` with `x · coefficients + intercept`, on `threads` threads or on all cores.
-///
-/// This is [`Model::predict`] for callers that keep the coefficients themselves. Sums are taken in `f64`.
-///
-/// # Errors
-/// If the shapes do not agree, or `x` holds a NaN or an infinity.
-pub fn predict_into<T: Real>(
-    x: &Matrix<'_>,
-    coefficients: &[f64],
-    intercept: f64,
-    threads: Option<usize>,
-    out: &mut [T],
-) -> Result<()> {
-    let (rows, columns, features) = (x.rows(), x.columns(), coefficients.len());
-    if columns != features || features == 0 {
-        return Err(Error::Shape(format!("X has {columns} columns but the model has {features} features")));
-    }
-    if out.len() != rows {
-        return Err(Error::Shape(format!("X has {rows} rows but there is room for {} predictions", out.len())));
-    }
-    if scores(Cpu::new(threads)?, x, &vec![0.0; features], coefficients, intercept, out) {
-        Ok(())
-    } else {
-        x.check_finite()
     }
 }

@@ -13,15 +13,19 @@ use crate::engine::cpu::{Sample, gram};
 use crate::problem::vector::norm;
 use crate::threads::Threads;
 
-/// `L`, with `L L' = H`, in the lower triangle; below it, one row with the sample's `X'y`.
-pub(super) struct Cholesky<A>(Mat<A>);
+/// `L`, with `L L' = H`, in the lower triangle; below it, a row with the sample's `X'y` for each target.
+pub(super) struct Cholesky<A> {
+    matrix: Mat<A>,
+    size: usize,
+}
 
 impl<A: Real + RealField> Cholesky<A> {
     /// The factor, unless the smallest curvature is below `resolution` or is lost in the rounding of `A`.
     pub fn new(objective: &LinearObjective<'_, '_>, sample: &Sample, resolution: f64) -> Option<Self> {
         let (cpu, coordinates) = (objective.resident.cpu, &objective.coordinates);
         let size = coordinates.gains.len();
-        let mut matrix = gram::<A>(cpu, &objective.gather(), sample, || objective.interruption.is_set())?;
+        let mut matrix =
+            gram::<A>(cpu, &objective.gather_with_targets(), sample, None, || objective.interruption.is_set())?;
         for j in 0..size {
             if !coordinates.is_active(j) {
                 matrix.row_mut(j).fill(A::default());
@@ -30,8 +34,13 @@ impl<A: Real + RealField> Cholesky<A> {
             let diagonal = if coordinates.is_active(j) { coordinates.penalties[j] } else { 1.0 };
             matrix[(j, j)] += A::nearest(diagonal);
         }
-        factor(cpu.threads, matrix.submatrix_mut(0, 0, size, size))?;
-        let factor = Self(matrix);
+        Self::of(cpu.threads, matrix, size, resolution)
+    }
+
+    /// The same for the first `size` columns of `matrix`, whose diagonal is about 1.
+    pub fn of(threads: Threads, mut matrix: Mat<A>, size: usize, resolution: f64) -> Option<Self> {
+        factor(threads, matrix.submatrix_mut(0, 0, size, size))?;
+        let factor = Self { matrix, size };
 
         // Two rounds of inverse iteration find the smallest curvature, if it is far below the rest.
         let mut probe = synthetic::uniform(0, size);
@@ -48,18 +57,25 @@ impl<A: Real + RealField> Factor for Cholesky<A> {
         // A gradient near the optimum may be too small for `f32`.
         let (size, unit) = (vector.len(), norm(vector).max(f64::MIN_POSITIVE));
         let mut narrowed: Vec<A> = vector.iter().map(|entry| A::nearest(entry / unit)).collect();
-        substitute(self.0.submatrix(0, 0, size, size), &mut narrowed);
+        substitute(self.matrix.submatrix(0, 0, size, size), &mut narrowed);
         vector.iter_mut().zip(narrowed).for_each(|(entry, solved)| *entry = solved.into() * unit);
     }
 
     fn moments(&self) -> Vec<f64> {
-        let size = self.0.nrows() - 1;
-        (0..size).map(|j| self.0[(size, j)].into()).collect()
+        let rows = self.size..self.matrix.nrows();
+        rows.flat_map(|target| (0..self.size).map(move |j| self.matrix[(target, j)].into())).collect()
     }
 }
 
+/// Whether the smallest curvature of `matrix`, which was summed in `f32`, stands clear of its rounding.
+pub(crate) fn is_resolved(threads: Threads, matrix: MatRef<'_, f64>) -> bool {
+    let scales: Vec<f64> = (0..matrix.nrows()).map(|j| matrix[(j, j)].max(1e-200).sqrt().recip()).collect();
+    let entry = |i: usize, j: usize| if i == j { 1.0 } else { (matrix[(i, j)] * scales[i] * scales[j]) as f32 };
+    Cholesky::of(threads, Mat::from_fn(scales.len(), scales.len(), entry), scales.len(), 0.0).is_some()
+}
+
 /// Replaces the lower triangle of `matrix` by its Cholesky factor, if it is positive definite.
-pub(super) fn factor<A: RealField>(threads: Threads, matrix: MatMut<'_, A>) -> Option<()> {
+pub(crate) fn factor<A: RealField>(threads: Threads, matrix: MatMut<'_, A>) -> Option<()> {
     let size = matrix.nrows();
     threads.linear_algebra(size.pow(3) / 3, |par| {
         let mut scratch = MemBuffer::new(cholesky_in_place_scratch::<A>(size, par, Default::default()));

@@ -4,14 +4,16 @@ use faer::linalg::matmul::triangular::{BlockStructure, matmul};
 use faer::{Accum, Mat};
 
 use super::LinearObjective;
+use super::diagonal::Centring;
 use super::preconditioner::Factor;
 use crate::engine::cpu::{Block, Sample};
 use crate::problem::vector::{multiply, product};
 
 /// With the rows `A` and the penalty `D⁻²`, Woodbury's identity gives
 /// `H⁻¹ = D (I - B' (I + B B')⁻¹ B) D`, where `B = A D`. The intercept's column is orthogonal to
-/// the centred rest, and needs no factor.
+/// the rest once they are centred, and needs no factor.
 pub(super) struct Dual {
+    centring: Centring,
     rows: Mat<f64>,
     scales: Vec<f64>,
     /// The Cholesky factor of `I + B B'`.
@@ -22,26 +24,28 @@ pub(super) struct Dual {
 impl Dual {
     /// The factor of a `sample` that holds every row, unless the penalty is so small that the identity would cancel.
     pub fn new(objective: &LinearObjective<'_, '_>, sample: &Sample) -> Option<Self> {
-        let (count, columns) = (sample.rows.len(), objective.resident.data.columns());
+        let (count, columns) = (sample.rows.len(), objective.resident.task.data.columns());
         let penalties = &objective.coordinates.penalties[..columns];
         // In these units no column's curvature exceeds 1, so this bounds the trace of `B B'`.
-        if penalties.iter().map(|penalty| penalty.recip()).sum::<f64>() > 1e11 {
+        if penalties.iter().map(|penalty| penalty.recip()).sum::<f64>() > 1e11 || count == 0 {
             return None;
         }
         let mut block = Block::<f64>::default();
-        objective.gather().fill(&sample.rows, &sample.factors, &mut block);
-        let (block, mut moments) = (block.matrix(), vec![0.0; columns + 1]);
-        multiply(
-            block.subcols(0, columns + 1).transpose(),
-            &Vec::from_iter(block.col(columns + 1).iter().copied()),
-            &mut moments,
-        );
+        objective.gather_with_targets().fill(&sample.rows, &sample.factors, &mut block);
+        let (block, (centring, _)) = (block.matrix(), Centring::of(objective, sample));
+        let (features, targets) = block.split_at_col(columns + 1);
+        let mut moments = vec![0.0; targets.ncols() * (columns + 1)];
+        for (target, moments) in targets.col_iter().zip(moments.chunks_mut(columns + 1)) {
+            multiply(features.transpose(), &Vec::from_iter(target.iter().copied()), moments);
+        }
         objective.clear_inactive(&mut moments);
 
         let scales: Vec<f64> = penalties.iter().map(|penalty| penalty.sqrt().recip()).collect();
         let (rows, mut lower) = (
             Mat::from_fn(count, columns, |i, j| {
-                block[(i, j)] * scales[j] * f64::from(objective.coordinates.is_active(j))
+                (block[(i, j)] - sample.factors[i] * centring.means[j])
+                    * scales[j]
+                    * f64::from(objective.coordinates.is_active(j))
             }),
             Mat::identity(count, count),
         );
@@ -60,20 +64,22 @@ impl Dual {
             );
         });
         super::cholesky::factor(objective.resident.cpu.threads, lower.as_mut())?;
-        Some(Self { rows, scales, lower, moments })
+        Some(Self { centring, rows, scales, lower, moments })
     }
 }
 
 impl Factor for Dual {
     fn solve(&self, vector: &mut [f64]) {
-        let scaled = product(vector, &self.scales);
-        let (mut by_row, mut seen) = (vec![0.0; self.rows.nrows()], vec![0.0; scaled.len()]);
-        multiply(self.rows.as_ref(), &scaled, &mut by_row);
-        super::cholesky::substitute(self.lower.as_ref(), &mut by_row);
-        multiply(self.rows.transpose(), &by_row, &mut seen);
-        for (j, scale) in self.scales.iter().enumerate() {
-            vector[j] = (scaled[j] - seen[j]) * scale;
-        }
+        self.centring.solve(vector, |vector| {
+            let scaled = product(vector, &self.scales);
+            let (mut by_row, mut seen) = (vec![0.0; self.rows.nrows()], vec![0.0; scaled.len()]);
+            multiply(self.rows.as_ref(), &scaled, &mut by_row);
+            super::cholesky::substitute(self.lower.as_ref(), &mut by_row);
+            multiply(self.rows.transpose(), &by_row, &mut seen);
+            for (j, scale) in self.scales.iter().enumerate() {
+                vector[j] = (scaled[j] - seen[j]) * scale;
+            }
+        });
     }
 
     fn moments(&self) -> Vec<f64> {

@@ -1,17 +1,28 @@
 //! What solvers minimise: any differentiable function, and the linear model's J in particular.
 
 mod cholesky;
+mod curvature;
+mod diagonal;
 mod dual;
+mod gram;
+mod hessian;
 mod linear;
 mod preconditioner;
 mod row_space;
+mod rows;
 pub(crate) mod sample;
 
+pub(crate) use cholesky::{factor as cholesky_factor, is_resolved};
+pub(crate) use curvature::{Audit, Curvature};
+pub(crate) use diagonal::moments;
+pub(crate) use gram::GramSource;
+pub(crate) use hessian::{Form, Hessian, Span};
 pub(crate) use linear::{Definition, LinearObjective, Units};
 pub(crate) use preconditioner::Preconditioner;
+pub(crate) use rows::Batches;
 
 use crate::Result;
-use crate::problem::{Iterate, Progress, Steps, StopRule, UpdateRule};
+use crate::problem::{Iterate, Kink, Progress, Steps, StopRule, UpdateRule};
 
 /// A differentiable function, for [`Trainer::minimize`](crate::Trainer::minimize).
 ///
@@ -54,7 +65,7 @@ pub trait Objective {
     /// Takes one or more steps of gradient descent. An objective on a GPU takes many at once.
     #[doc(hidden)]
     fn descend(&mut self, at: &mut Iterate, update: &UpdateRule, rule: &StopRule) -> Result<Steps> {
-        Ok(Steps::judged(vec![step_on_host(self, at, update)?], rule))
+        Ok(Steps::judged(vec![step_on_host(self, at, update, &[])?], rule))
     }
 }
 
@@ -69,9 +80,14 @@ pub(crate) fn evaluated<O: Objective + ?Sized>(
     Ok(Iterate { iteration, velocity: vec![0.0; theta.len()], theta, value, gradient })
 }
 
-fn step_on_host<O: Objective + ?Sized>(objective: &mut O, at: &mut Iterate, update: &UpdateRule) -> Result<Progress> {
+fn step_on_host<O: Objective + ?Sized>(
+    objective: &mut O,
+    at: &mut Iterate,
+    update: &UpdateRule,
+    kinks: &[Kink],
+) -> Result<Progress> {
     let before = at.clone();
-    update.apply(at.iteration, &mut at.theta, &mut at.velocity, &before.gradient);
+    update.apply(at.iteration, &mut at.theta, &mut at.velocity, &before.gradient, kinks);
     at.value = objective.evaluate(&at.theta, &mut at.gradient)?;
     at.iteration += 1;
     Ok(Progress::between(&before, at))

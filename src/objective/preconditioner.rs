@@ -1,26 +1,35 @@
 //! An approximate inverse of the Hessian, by the cheapest factorisation that the data allows.
 
+use faer::Mat;
+
 use super::cholesky::Cholesky;
 use super::dual::Dual;
 use super::row_space::RowSpace;
-use super::{LinearObjective, Objective, sample};
+use super::{LinearObjective, sample};
 use crate::data::{Dataset, Precision, synthetic};
 use crate::engine::cpu::{Sample, scores};
 use crate::problem::vector::{add_scaled, norm, product};
 
 /// A factorisation of the Hessian of a sample.
-pub(super) trait Factor: Send {
+pub(super) trait Factor: Send + Sync {
     /// Multiplies by the inverse, or by the pseudo-inverse.
     fn solve(&self, vector: &mut [f64]);
 
     /// Removes the part of `vector` that no row responds to.
     fn project(&self, _vector: &mut [f64]) {}
 
-    /// The sample's `X'y`.
-    fn moments(&self) -> Vec<f64>;
+    /// A matrix `W` whose columns span the rows, with `W' H W = I`, if the factor has one.
+    fn whitening(&self) -> Option<Mat<f64>> {
+        None
+    }
+
+    /// The sample's `X'y` for each target, or nothing.
+    fn moments(&self) -> Vec<f64> {
+        Vec::new()
+    }
 }
 
-/// For [`Units::Balanced`](super::Units::Balanced), in which the Hessian's diagonal is the identity.
+/// Of the squared loss on one output, for [`Units::Balanced`](super::Units::Balanced), in which the Hessian's diagonal is the identity.
 pub(crate) struct Preconditioner {
     /// Without one, only that diagonal is used.
     factor: Option<Box<dyn Factor>>,
@@ -28,6 +37,8 @@ pub(crate) struct Preconditioner {
     pub suits_f32: bool,
     /// The features that are part of an exact linear dependence.
     pub collinear: Vec<usize>,
+    /// The rows that the sample missed, and that alone tell some columns apart.
+    pub telling_rows: Vec<usize>,
 }
 
 impl Preconditioner {
@@ -38,15 +49,21 @@ impl Preconditioner {
 
     /// Factors about `rows` rows, in `precision` or better.
     pub fn new(objective: &mut LinearObjective<'_, '_>, rows: usize, precision: Precision, seed: u64) -> Self {
-        let with = |factor: Box<dyn Factor>, suits_f32| Self { factor: Some(factor), suits_f32, collinear: Vec::new() };
-        let diagonal = Self { factor: None, suits_f32: false, collinear: Vec::new() };
-        if !Self::can_factor(objective.resident.data) {
+        let with = |factor: Box<dyn Factor>, suits_f32| Self {
+            factor: Some(factor),
+            suits_f32,
+            collinear: Vec::new(),
+            telling_rows: Vec::new(),
+        };
+        let diagonal = Self { factor: None, suits_f32: false, collinear: Vec::new(), telling_rows: Vec::new() };
+        let task = objective.resident.task.clone();
+        let data = &task.data;
+        if !Self::can_factor(data) {
             return diagonal;
         }
-        let mut sample = sample::draw(objective.resident, rows, seed);
+        let mut sample = sample::draw(objective.resident, &objective.resident.survey.importance, rows, seed);
         let noise = column_noise(objective, sample.rows.len());
         let resolution = 100.0 * noise.iter().copied().fold(1e-7, f64::max).powi(2);
-        let data = objective.resident.data;
         let is_wide = rows >= data.rows() && 2 * sample.rows.len() < data.columns();
         if is_wide && let Some(factor) = Dual::new(objective, &sample) {
             return with(Box::new(factor), false);
@@ -64,19 +81,22 @@ impl Preconditioner {
         }
 
         // A sample can miss the few rows that tell two columns apart, so its rank is never trusted.
-        let mut rounds = 0;
+        let (mut rounds, drawn) = (0, sample.rows.len());
         loop {
             // Only an interruption leaves no factor, and then the fit is about to end.
             let Some(space) = RowSpace::new(objective, &sample, &noise) else { return diagonal };
-            let complete = rounds > 4 || rows >= objective.resident.data.rows();
+            let complete = rounds > 4 || rows >= data.rows();
             if complete || !add_unexplained_rows(objective, &space, &noise, &mut sample) {
                 let features = (0..noise.len() - 1).filter(|&j| objective.coordinates.is_active(j));
                 let collinear = features.filter(|&j| space.is_collinear(j)).collect();
-                return Self { collinear, ..with(Box::new(space), false) };
+                let mut telling_rows = sample.rows.split_off(if rounds > 4 { 0 } else { drawn });
+                telling_rows.sort_unstable();
+                telling_rows.dedup();
+                return Self { collinear, telling_rows, ..with(Box::new(space), false) };
             }
             rounds += 1;
             if rounds > 4 {
-                sample = sample::draw(objective.resident, usize::MAX, seed);
+                sample = sample::draw(objective.resident, &objective.resident.survey.importance, usize::MAX, seed);
             }
         }
     }
@@ -89,26 +109,30 @@ impl Preconditioner {
         self.factor.iter().for_each(|factor| factor.solve(vector));
     }
 
-    /// Removes from `theta` what would only add to its norm.
+    pub fn whitening(&self) -> Option<Mat<f64>> {
+        self.factor.as_ref()?.whitening()
+    }
+
+    /// Removes from one output's `theta` what would only add to its norm.
     pub fn project(&self, theta: &mut [f64]) {
         self.factor.iter().for_each(|factor| factor.project(theta));
     }
 
     /// The fit of the sample alone, which is as good a start as one pass would give.
-    pub fn sample_fit(&self) -> Option<Vec<f64>> {
+    pub fn sample_fit(&self, width: usize) -> Option<Vec<f64>> {
         let mut theta = self.factor.as_ref()?.moments();
-        self.apply(&mut theta);
-        Some(theta)
+        theta.chunks_mut(width).for_each(|output| self.apply(output));
+        (!theta.is_empty()).then_some(theta)
     }
 }
 
 /// How much of each column, in theta's units, may be rounding: of the stored values, or of the QR.
 fn column_noise(objective: &LinearObjective<'_, '_>, sample_rows: usize) -> Vec<f64> {
-    let (statistics, size) = (&objective.resident.survey.statistics, objective.dimension());
+    let (statistics, size) = (&objective.resident.survey.statistics, objective.coordinates.width());
     let of_qr = 16.0 * f64::EPSILON * (size + sample_rows.min(RowSpace::block_rows(size))) as f64;
     // With a penalty the optimum is unique, and rounded copies of a column are as good as any.
     let penalised = objective.coordinates.is_penalised();
-    let stored = if penalised { 0.0 } else { 2.0 * objective.resident.data.x.precision().epsilon() };
+    let stored = if penalised { 0.0 } else { 2.0 * objective.resident.task.data.x.precision().epsilon() };
     let of_storage =
         |j: usize| stored * statistics.means[j].hypot(statistics.deviations[j]) / objective.units.scales[j];
     // Values far from zero may well be exact, as whole numbers are: most of a column is never noise.
@@ -135,10 +159,17 @@ fn add_unexplained_rows(
         space.project(&mut seen);
         add_scaled(&mut direction, -1.0, &seen);
     }
-    let (data, units) = (objective.resident.data, &objective.units);
+    let (data, units) = (&objective.resident.task.data, &objective.units);
     let mut responses = vec![0.0_f32; data.rows()];
     let slopes = product(&direction, &units.inverse_scales());
-    scores(objective.resident.cpu, &data.x, &units.centres, &slopes, direction[size - 1], &mut responses);
+    scores(
+        objective.resident.cpu,
+        &data.x,
+        &units.centres,
+        &slopes[..size - 1],
+        &direction[size - 1..],
+        &mut responses,
+    );
     objective.resident.passes.all += 1;
 
     let allowed = (4.0 * norm(&product(&direction, noise))).powi(2);

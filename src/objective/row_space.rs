@@ -37,8 +37,9 @@ impl RowSpace {
         let (size, threads) = (noise.len(), objective.resident.cpu.threads);
         let rows = compress(objective, sample)?;
         let active = |j| f64::from(objective.coordinates.is_active(j));
-        let moment = |j| active(j) * rows.col(j).iter().zip(rows.col(size).iter()).map(|(x, y)| x * y).sum::<f64>();
-        let moments = (0..size).map(moment).collect();
+        let moment =
+            &|j, target| active(j) * rows.col(j).iter().zip(rows.col(target).iter()).map(|(x, y)| x * y).sum::<f64>();
+        let moments = (size..rows.ncols()).flat_map(|target| (0..size).map(move |j| moment(j, target))).collect();
 
         let mut pivoted = Mat::from_fn(rows.nrows(), size, |i, j| active(j) * rows[(i, j)] / noise[j]);
         let position = pivoted_qr(threads, pivoted.as_mut());
@@ -91,16 +92,22 @@ impl Factor for RowSpace {
         self.expand(&self.basis.dot(&aview1(vector)).to_vec(), vector);
     }
 
+    fn whitening(&self) -> Option<Mat<f64>> {
+        let mut turned = Mat::from_fn(self.rank(), self.basis.ncols(), |k, j| self.basis[(k, j)]);
+        solve_upper_triangular_in_place(self.triangle.as_ref(), turned.as_mut(), Par::Seq);
+        Some(turned.transpose().to_owned())
+    }
+
     fn moments(&self) -> Vec<f64> {
         self.moments.clone()
     }
 }
 
-/// No more rows than columns, with the same Gram matrix as the sample's `[features, 1, target]`
+/// No more rows than columns, with the same Gram matrix as the sample's `[features, 1, targets]`
 /// and the penalty together.
 fn compress(objective: &LinearObjective<'_, '_>, sample: &Sample) -> Option<Mat<f64>> {
-    let (penalties, gather) = (&objective.coordinates.penalties, objective.gather());
-    let width = penalties.len() + 1;
+    let (penalties, gather) = (&objective.coordinates.penalties, objective.gather_with_targets());
+    let width = gather.width();
     let penalised = if objective.coordinates.is_penalised() { penalties.len() } else { 0 };
     let mut top = Mat::from_fn(penalised, width, |i, j| if i == j { penalties[j].sqrt() } else { 0.0 });
 

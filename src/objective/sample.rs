@@ -2,9 +2,10 @@
 
 use rand::RngExt;
 
-use crate::data::{Dataset, synthetic};
+use crate::data::synthetic;
 use crate::engine::Resident;
 use crate::engine::cpu::{Importance, Sample};
+use crate::problem::Task;
 
 /// The cheapest way to a given accuracy.
 #[derive(Clone, Copy, Debug)]
@@ -18,11 +19,12 @@ pub(crate) struct Plan {
 impl Plan {
     /// With m of n rows, each pass leaves about `d/m - d/n` of the distance to the optimum.
     /// Costs are in bytes of a pass, and ignore the machine, so that results do not depend on it.
-    pub fn new(data: &Dataset<'_>, tolerance: f64) -> Self {
+    /// The sample's first `columns` are factored `factorings` times.
+    pub fn new(task: &Task<'_>, columns: usize, factorings: f64, tolerance: f64) -> Self {
         const FLOPS_A_BYTE: f64 = 6.0;
-        let (n, d) = (data.rows() as f64, data.columns() as f64 + 1.0);
-        let pass = data.x.bytes() as f64;
-        let sampled_row = d * d / FLOPS_A_BYTE + 4.0 * pass / n + 600.0;
+        let (n, d, read) = (task.data.rows() as f64, columns as f64 + 1.0, task.data.x.bytes() as f64);
+        let pass = read.max(4.0 * n * task.width() as f64 * task.outputs() as f64 / FLOPS_A_BYTE);
+        let sampled_row = factorings * (d * d / FLOPS_A_BYTE + 4.0 * read / n + 600.0);
         let plan = |passes: usize| {
             let rate = (tolerance / 8.0).powf(1.0 / passes as f64);
             // In few dimensions the rate is more a matter of luck.
@@ -40,8 +42,8 @@ const CERTAIN: u64 = 1 << 32;
 const CHUNK: usize = 1 << 16;
 
 /// About `size` rows, each as likely as it is important, reweighted to stand for all.
-pub(crate) fn draw(resident: &Resident<'_>, size: usize, seed: u64) -> Sample {
-    let (data, importance, threads) = (resident.data, &resident.survey.importance, resident.cpu.threads);
+pub(crate) fn draw(resident: &Resident<'_>, importance: &[Importance], size: usize, seed: u64) -> Sample {
+    let (data, threads) = (&resident.task.data, resident.cpu.threads);
     let chances = match size >= data.rows() {
         true => std::array::from_fn(|class| if class > 0 { CERTAIN } else { 0 }),
         false => chances(&threads.map(importance.chunks(CHUNK), histogram), size as f64),

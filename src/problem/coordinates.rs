@@ -1,47 +1,73 @@
 //! The affine map from a solver's variables to an engine's parameters, and the penalty.
 
-use super::vector::{dot, product};
+use super::Kink;
+use super::vector::dot;
 
 /// Engines always work on standardised columns; a solver may descend in other units.
 ///
-/// Every vector has one entry a feature and then one for the intercept.
-/// `shaders/update.wgsl` and `shaders/stop.wgsl` apply the same map on the GPU.
-#[derive(Clone, Debug)]
+/// Theta holds, for each output in turn, one entry a feature and then one for the intercept. The map
+/// is the same for all outputs. `shaders/update.wgsl` and `shaders/stop.wgsl` apply it on the GPU.
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Coordinates {
     /// An engine's slope `j` is `gains[j] * theta[j]`. The last gain is 0.
     pub gains: Vec<f64>,
-    /// An engine's intercept is `shifts · theta + offset`.
+    /// An engine's intercept is `shifts · theta`, plus the output's entry of `offsets`.
     pub shifts: Vec<f64>,
-    pub offset: f64,
-    /// The penalty is the sum of `penalties[j] * theta[j]² / 2`.
+    pub offsets: Vec<f64>,
+    /// The smooth part of the penalty is the sum of `penalties[j] * theta[j]² / 2`.
     pub penalties: Vec<f64>,
+    /// The rest of it. This is empty if there is none.
+    pub kinks: Vec<Kink>,
 }
 
 impl Coordinates {
+    /// The variables of one output.
+    pub fn width(&self) -> usize {
+        self.gains.len()
+    }
+
     pub fn engine_parameters(&self, theta: &[f64]) -> Vec<f64> {
-        let mut parameters = product(&self.gains, theta);
-        parameters[theta.len() - 1] = dot(&self.shifts, theta) + self.offset;
+        let mut parameters = Vec::with_capacity(theta.len());
+        for (theta, offset) in theta.chunks(self.width()).zip(&self.offsets) {
+            parameters.extend(self.gains.iter().zip(&theta[..theta.len() - 1]).map(|(gain, theta)| gain * theta));
+            parameters.push(dot(&self.shifts, theta) + offset);
+        }
         parameters
     }
 
+    /// Whether there is an l2 penalty.
     pub fn is_penalised(&self) -> bool {
         self.penalties.iter().any(|&penalty| penalty > 0.0)
     }
 
+    /// The penalty on some or all outputs.
     pub fn penalty(&self, theta: &[f64]) -> f64 {
-        dot(&product(&self.penalties, theta), theta) / 2.0
+        let of_output = |theta: &[f64]| {
+            let smooth: f64 = self.penalties.iter().zip(theta).map(|(penalty, theta)| penalty * theta * theta).sum();
+            smooth / 2.0 + self.kinks.iter().zip(theta).map(|(kink, &theta)| kink.value(theta)).sum::<f64>()
+        };
+        theta.chunks(self.width()).map(of_output).sum()
     }
 
-    /// The gradient of J by `theta`, given the gradient of the loss summed over rows of total `weight`.
+    /// The gradient of J's smooth part by `theta`, given the gradient of the loss summed over rows of total `weight`.
     pub fn gradient(&self, theta: &[f64], sums: &[f64], weight: f64, gradient: &mut [f64]) {
-        let intercept = sums[sums.len() - 1];
-        for (j, gradient) in gradient.iter_mut().enumerate() {
-            let loss = (self.gains[j] * sums[j] + self.shifts[j] * intercept) / weight;
-            *gradient = loss + self.penalties[j] * theta[j];
+        let width = self.width();
+        for ((theta, sums), gradient) in theta.chunks(width).zip(sums.chunks(width)).zip(gradient.chunks_mut(width)) {
+            for j in 0..width {
+                let loss = (self.gains[j] * sums[j] + self.shifts[j] * sums[width - 1]) / weight;
+                gradient[j] = loss + self.penalties[j] * theta[j];
+            }
         }
     }
 
-    /// Whether variable `j` has any effect. A constant column's has none, nor has a missing intercept.
+    /// Turns the `gradient` of the smooth part into the steepest slope of J.
+    pub fn add_kinks(&self, theta: &[f64], gradient: &mut [f64]) {
+        for ((gradient, &theta), kink) in gradient.iter_mut().zip(theta).zip(self.kinks.iter().cycle()) {
+            *gradient = kink.slope(theta, *gradient);
+        }
+    }
+
+    /// Whether variable `j` of an output has any effect. A constant column's has none, nor has a missing intercept.
     pub fn is_active(&self, j: usize) -> bool {
         self.gains[j] != 0.0 || self.shifts[j] != 0.0
     }

@@ -1,6 +1,7 @@
 //! When to stop, and why. `shaders/stop.wgsl` is the GPU's copy.
 
 use std::fmt;
+use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use super::Iterate;
@@ -110,6 +111,10 @@ impl Interruption {
     pub fn is_set(&self) -> bool {
         self.0.as_ref().is_some_and(|check| check())
     }
+
+    pub fn flow(&self) -> ControlFlow<()> {
+        if self.is_set() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    }
 }
 
 impl fmt::Debug for Interruption {
@@ -157,6 +162,8 @@ pub enum Stop {
         /// The gradient's norm, relative to its norm at zero.
         gradient: f64,
     },
+    /// J keeps falling as some coefficients grow without bound, as when classes are separable.
+    NoOptimum,
     /// The iterations ran out.
     IterationLimit {
         /// How many were allowed.
@@ -178,6 +185,7 @@ impl Stop {
             Self::Step { .. } => "step",
             Self::Loss { .. } => "loss",
             Self::Stalled { .. } => "stalled",
+            Self::NoOptimum => "no_optimum",
             Self::IterationLimit { .. } => "max_iter",
             Self::Interrupted => "interrupted",
             Self::Diverged => "diverged",
@@ -205,6 +213,7 @@ impl fmt::Display for Stop {
                 write!(f, "steps no longer help (relative gradient {gradient:.1e})")
             }
             Self::IterationLimit { limit } => write!(f, "reached the limit of {limit} iterations"),
+            Self::NoOptimum => write!(f, "J has no optimum: it keeps falling as some coefficients grow"),
             Self::Interrupted => write!(f, "interrupted"),
             Self::Diverged => write!(f, "diverged"),
         }

@@ -1,5 +1,7 @@
 //! The update of gradient descent. `shaders/update.wgsl` is the GPU's copy.
 
+use super::Kink;
+
 /// A point on a solver's path.
 #[derive(Clone, Debug)]
 pub struct Iterate {
@@ -8,7 +10,7 @@ pub struct Iterate {
     pub theta: Vec<f64>,
     /// J at `theta`.
     pub value: f64,
-    /// The gradient of J at `theta`.
+    /// The gradient of J at `theta`. Where J has a corner, it is the steepest slope.
     pub gradient: Vec<f64>,
     /// The running sum of gradients that momentum keeps.
     pub velocity: Vec<f64>,
@@ -24,11 +26,25 @@ pub struct UpdateRule {
 
 impl UpdateRule {
     /// Moves every parameter at once, along a `gradient` that was taken before any of them moved.
-    pub(crate) fn apply(&self, iteration: usize, theta: &mut [f64], velocity: &mut [f64], gradient: &[f64]) {
-        let rate = self.learning_rate / (1.0 + self.decay * iteration as f64);
+    /// With `kinks` and no momentum, this is the proximal gradient step.
+    pub(crate) fn apply(
+        &self,
+        iteration: usize,
+        theta: &mut [f64],
+        velocity: &mut [f64],
+        gradient: &[f64],
+        kinks: &[Kink],
+    ) {
+        let (rate, mut kinks) = (self.learning_rate / (1.0 + self.decay * iteration as f64), kinks.iter().cycle());
         for ((theta, velocity), gradient) in theta.iter_mut().zip(velocity).zip(gradient) {
+            let old = *theta;
             *velocity = self.momentum * *velocity + gradient;
             *theta -= rate * (gradient + self.momentum * *velocity);
+            // Beyond 0 the penalty pulls the other way, which the gradient did not know.
+            if let Some(kink) = kinks.next().filter(|kink| !kink.is_smooth() && old != 0.0 && old * *theta <= 0.0) {
+                *theta = old.signum() * (old.signum() * *theta + rate * (kink.above + kink.below)).min(0.0) + 0.0;
+                *velocity = 0.0;
+            }
         }
     }
 }

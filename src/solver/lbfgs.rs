@@ -1,6 +1,7 @@
 //! Solver `auto` for any differentiable function: L-BFGS with a Wolfe line search.
 
 use super::Method;
+use super::line_search::Line;
 use super::memory::Memory;
 use crate::Result;
 use crate::objective::{Objective, evaluated};
@@ -18,31 +19,18 @@ impl<'o> Lbfgs<'o> {
         Self { objective, at, memory: Memory::default() }
     }
 
-    /// A point along `direction` where J is lower and its slope flatter, found by doubling and
-    /// bisecting from `length`. If there is none, the best lower point, or the start.
-    fn search(&mut self, direction: &[f64], mut length: f64) -> Result<Iterate> {
-        let Iterate { value, iteration, .. } = self.at;
-        let slope = dot(&self.at.gradient, direction);
-        let mut best = Iterate { iteration: iteration + 1, ..self.at.clone() };
-        let (mut short, mut long) = (0.0, f64::INFINITY);
-        for _ in 0..100 {
+    /// A point along `direction` where J is lower and its slope flatter. If there is none, the start.
+    fn search(&mut self, direction: &[f64], length: f64) -> Result<Iterate> {
+        let (value, iteration, slope) = (self.at.value, self.at.iteration, dot(&self.at.gradient, direction));
+        let line = Line { value, slope, noise: 1e-12 * value.abs(), longest: f64::INFINITY };
+        let found = line.search(length, |length| {
             let mut theta = self.at.theta.clone();
             add_scaled(&mut theta, length, direction);
             let trial = evaluated(self.objective, theta, iteration + 1)?;
-            let trial_slope = dot(&trial.gradient, direction);
-            // Where J moves by no more than its rounding, only the slope can tell a good step.
-            let level = (trial.value - value).abs() <= 1e-12 * value.abs() && trial_slope <= -0.8 * slope;
-            let lower = trial.value < value + 1e-4 * length * slope;
-            if !(trial_slope.is_finite() && (lower || level)) {
-                long = length;
-            } else if trial_slope < 0.9 * slope {
-                (short, best) = (length, trial);
-            } else {
-                return Ok(trial);
-            }
-            length = if long.is_finite() { f64::midpoint(short, long) } else { 2.0 * length };
-        }
-        Ok(best)
+            let (value, slope) = (trial.value, dot(&trial.gradient, direction));
+            Ok((trial, value, slope))
+        })?;
+        Ok(found.unwrap_or_else(|| Iterate { iteration: iteration + 1, ..self.at.clone() }))
     }
 }
 

@@ -1,56 +1,17 @@
 //! Solver `auto` for the squared loss: L-BFGS around the Hessian of a sample, one pass a step.
 //!
-//! The factor only preconditions. Every step follows the gradient over all rows.
+//! The factor only preconditions. Every step follows the gradient over all rows. Several targets
+//! share the factor and the passes; in all else each is a fit of its own.
 
-use super::Method;
 use super::memory::Memory;
+use super::{Accuracy, Method};
 use crate::Result;
-use crate::data::{Dataset, Precision};
+use crate::data::Precision;
 use crate::engine::DeviceKind;
 use crate::objective::sample::Plan;
 use crate::objective::{LinearObjective, Objective, Preconditioner, evaluated};
 use crate::problem::vector::{add_scaled, difference, dot, norm};
-use crate::problem::{Iterate, Progress, Steps, Stop, StopRule};
-
-/// How close to the optimum a fit must come.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Accuracy {
-    Single,
-    Double,
-    /// As `Double`, with a factor of every row in `f64`, which leaves next to nothing to iterate on.
-    Direct,
-    /// As `Direct`, and then refined in doubled precision.
-    LastDigit,
-}
-
-impl Accuracy {
-    pub fn of(data: &Dataset<'_>, precision: Precision) -> Self {
-        let (rows, width) = (data.rows(), data.columns() + 1);
-        // Passes over this little cost next to nothing.
-        if rows * width <= 1 << 18 && width <= 256 {
-            Self::LastDigit
-        } else if precision == Precision::F32 {
-            Self::Single
-        } else if rows * width <= 1 << 22 && width <= 256 {
-            Self::Direct
-        } else {
-            Self::Double
-        }
-    }
-
-    /// The promised distance of J from its optimum, relative to J.
-    fn tolerance(self) -> f64 {
-        if self == Self::Single { 1e-9 } else { 1e-13 }
-    }
-
-    pub fn plan(self, data: &Dataset<'_>) -> Plan {
-        match self {
-            Self::Direct | Self::LastDigit => Plan { rows: data.rows(), passes: 1 },
-            _ if !Preconditioner::can_factor(data) => Plan { rows: data.rows(), passes: 200 },
-            _ => Plan::new(data, self.tolerance()),
-        }
-    }
-}
+use crate::problem::{Iterate, Progress, Steps, Stop, StopRule, Task};
 
 pub(crate) struct LeastSquares<'o, 'r, 'a> {
     objective: &'o mut LinearObjective<'r, 'a>,
@@ -59,15 +20,18 @@ pub(crate) struct LeastSquares<'o, 'r, 'a> {
     plan: Plan,
     seed: u64,
     at: Iterate,
+    /// Each target's part of J at `at`.
+    pub values: Vec<f64>,
     /// Whether J and the gradient at `at` are as accurate as a pass would give them.
     measured: bool,
-    leg: Leg,
+    legs: Vec<Leg>,
 }
 
-/// The steps since the factor or the precision last changed.
+/// One target's steps since the factor or the precision last changed.
 #[derive(Default)]
 struct Leg {
     memory: Memory,
+    /// It is empty while the target waits for the others.
     direction: Vec<f64>,
     steps: usize,
     /// A step longer than 1 shows by how much the factor overstates some curvature.
@@ -78,7 +42,22 @@ struct Leg {
     lost: bool,
 }
 
+/// Why one target needs no further step of this leg.
+struct Verdict {
+    stop: Stop,
+    is_slow: bool,
+    single_is_enough: bool,
+}
+
 impl<'o, 'r, 'a> LeastSquares<'o, 'r, 'a> {
+    pub fn plan(task: &Task<'_>, accuracy: Accuracy) -> Plan {
+        match accuracy {
+            Accuracy::Direct | Accuracy::LastDigit => Plan { rows: task.data.rows(), passes: 1 },
+            _ if !Preconditioner::can_factor(&task.data) => Plan { rows: task.data.rows(), passes: 200 },
+            _ => Plan::new(task, task.data.columns(), 1.0, accuracy.tolerance()),
+        }
+    }
+
     /// Starts from `theta`, or else from the fit of the sample.
     pub fn new(
         objective: &'o mut LinearObjective<'r, 'a>,
@@ -86,7 +65,7 @@ impl<'o, 'r, 'a> LeastSquares<'o, 'r, 'a> {
         theta: Option<Vec<f64>>,
         seed: u64,
     ) -> Result<Self> {
-        let plan = accuracy.plan(objective.resident.data);
+        let (plan, width) = (Self::plan(&objective.resident.task, accuracy), objective.coordinates.width());
         let precision = if accuracy >= Accuracy::Direct { Precision::F64 } else { Precision::F32 };
         let preconditioner = Preconditioner::new(objective, plan.rows, precision, seed);
         // On the CPU a pass in f64 costs little more, so f32 is used only where it can finish.
@@ -94,114 +73,139 @@ impl<'o, 'r, 'a> LeastSquares<'o, 'r, 'a> {
             objective.precision = Precision::F64;
         }
         let mut theta =
-            theta.or_else(|| preconditioner.sample_fit()).unwrap_or_else(|| vec![0.0; objective.dimension()]);
-        preconditioner.project(&mut theta);
-        let at = evaluated(objective, theta, 0)?;
-        Ok(Self { objective, preconditioner, accuracy, plan, seed, at, measured: true, leg: Leg::default() })
+            theta.or_else(|| preconditioner.sample_fit(width)).unwrap_or_else(|| vec![0.0; objective.dimension()]);
+        theta.chunks_mut(width).for_each(|output| preconditioner.project(output));
+        let (at, values) = (evaluated(objective, theta, 0)?, objective.values.clone());
+        let legs = values.iter().map(|_| Leg::default()).collect();
+        Ok(Self { objective, preconditioner, accuracy, plan, seed, at, values, measured: true, legs })
     }
 
-    /// Moves to the exact minimum along the direction. The gradient is affine along a line, so the
-    /// pass at the direction's end gives that point, its J and its gradient.
+    /// Moves each target to the exact minimum along its direction. The gradient is affine along a line,
+    /// so the pass at the direction's end gives that point, its J and its gradient.
     fn line_minimum(&mut self) -> Result<()> {
-        let mut direction = std::mem::take(&mut self.leg.direction);
-        if self.preconditioner.is_diagonal() {
-            // Along a flat valley, the gradient changes by less than its rounding over a short probe.
-            let stretch = (1e-3 * self.at.value.sqrt() / norm(&direction)).max(1.0);
-            direction.iter_mut().for_each(|entry| *entry *= stretch);
+        let (mut end, width) = (self.at.theta.clone(), self.objective.coordinates.width());
+        for ((leg, end), value) in self.legs.iter_mut().zip(end.chunks_mut(width)).zip(&self.values) {
+            if self.preconditioner.is_diagonal() {
+                // Along a flat valley, the gradient changes by less than its rounding over a short probe.
+                let stretch = (1e-3 * value.sqrt() / norm(&leg.direction)).max(1.0);
+                leg.direction.iter_mut().for_each(|entry| *entry *= stretch);
+            }
+            add_scaled(end, 1.0, &leg.direction);
         }
-        let mut end = self.at.theta.clone();
-        add_scaled(&mut end, 1.0, &direction);
-        let mut next = evaluated(self.objective, end, self.at.iteration + 1)?;
-        let change = difference(&next.gradient, &self.at.gradient);
-        let curvature = dot(&direction, &change);
-        let length = -dot(&self.at.gradient, &direction) / curvature;
-        add_scaled(&mut next.theta, length - 1.0, &direction);
-        add_scaled(&mut next.gradient, length - 1.0, &change);
-        let gain = (length - 1.0).powi(2) * curvature / 2.0;
-        next.value = (next.value - gain).max(0.0);
-
-        self.leg.steps += 1;
-        if self.leg.memory.push(direction, change) && gain.is_finite() {
-            self.leg.longest_step = self.leg.longest_step.max(length);
-            self.measured = gain <= next.value;
-            self.at = next;
-        } else {
-            self.leg.lost = true;
-            self.at.iteration += 1;
+        let end = evaluated(self.objective, end, 0)?;
+        self.measured = true;
+        for (target, leg) in self.legs.iter_mut().enumerate().filter(|(_, leg)| !leg.direction.is_empty()) {
+            let (own, direction) = (target * width..(target + 1) * width, std::mem::take(&mut leg.direction));
+            let (theta, gradient) = (&mut self.at.theta[own.clone()], &mut self.at.gradient[own.clone()]);
+            let change = difference(&end.gradient[own.clone()], gradient);
+            let curvature = dot(&direction, &change);
+            let length = -dot(gradient, &direction) / curvature;
+            let gain = (length - 1.0).powi(2) * curvature / 2.0;
+            leg.steps += 1;
+            leg.lost = !(curvature.is_normal() && curvature > 0.0 && gain.is_finite());
+            if !leg.lost {
+                theta.copy_from_slice(&end.theta[own.clone()]);
+                gradient.copy_from_slice(&end.gradient[own]);
+                add_scaled(theta, length - 1.0, &direction);
+                add_scaled(gradient, length - 1.0, &change);
+                self.values[target] = (self.objective.values[target] - gain).max(0.0);
+                self.measured &= gain <= self.values[target];
+                leg.longest_step = leg.longest_step.max(length);
+                leg.memory.push(direction, change);
+            }
         }
+        (self.at.iteration, self.at.value) = (self.at.iteration + 1, self.values.iter().sum());
         Ok(())
     }
 
-    /// An upper estimate of J minus its optimum, from the `estimate` that the preconditioner gives.
-    fn distance(&self, estimate: f64) -> f64 {
-        if !self.preconditioner.is_diagonal() {
-            return 3.0 * self.leg.longest_step.max(1.0) * estimate;
-        }
-        // The penalty is a true lower bound on the curvature. Without one, assume a very small one.
-        let bounds = self.at.gradient.iter().zip(&self.objective.coordinates.penalties);
-        let features = bounds.take(self.at.theta.len() - 1);
-        estimate
-            + features.map(|(slope, &penalty)| slope * slope / if penalty > 0.0 { penalty } else { 1e-8 }).sum::<f64>()
-                / 2.0
+    /// Judges one target, whose `leg` has its next direction.
+    fn judge(&self, target: usize, leg: &mut Leg, rule: &StopRule) -> Option<Verdict> {
+        let own = target * self.objective.coordinates.width()..(target + 1) * self.objective.coordinates.width();
+        let (gradient, value, is_diagonal) =
+            (&self.at.gradient[own.clone()], self.values[target], self.preconditioner.is_diagonal());
+        let estimate = dot(gradient, &leg.direction).abs() / 2.0;
+        let (_, best_step) =
+            *leg.best.insert(leg.best.filter(|best| best.0 <= estimate).unwrap_or((estimate, leg.steps)));
+        // With only a diagonal, the gradient's length rises and falls on the way.
+        let is_stuck = leg.lost || leg.steps >= best_step + if is_diagonal { 500 } else { 4 };
+        let is_slow = self.can_enlarge() && leg.steps > 2 * self.plan.passes + 4;
+
+        let single = self.objective.precision == Precision::F32;
+        let tolerance = if single { Accuracy::Single } else { self.accuracy }.tolerance();
+        let distance = match is_diagonal {
+            true => estimate + self.objective.distance_bound(gradient),
+            false => 3.0 * leg.longest_step.max(1.0) * estimate,
+        };
+        let (allowed, floor) = (tolerance * value, self.objective.rounding_floor(target, &self.at.theta[own]));
+        let single_is_enough =
+            self.accuracy == Accuracy::Single && self.preconditioner.suits_f32 && floor <= allowed / 2.0;
+        let stop = if distance <= allowed {
+            Stop::Optimum { distance: distance / value.max(f64::MIN_POSITIVE), tolerance }
+        } else if estimate <= floor && !(single && single_is_enough) {
+            Stop::Rounding
+        } else if is_stuck || is_slow {
+            Stop::Stalled { gradient: norm(gradient) / rule.gradient_unit }
+        } else {
+            return None;
+        };
+        leg.direction.clear();
+        Some(Verdict { stop, is_slow, single_is_enough })
     }
 
-    /// Chooses the next direction, or says why there is no need. Where the present factor or
+    fn can_enlarge(&self) -> bool {
+        self.plan.rows < self.objective.resident.task.data.rows()
+    }
+
+    /// Chooses the next directions, or says why there is no need. Where the present factor or
     /// precision has given all that it can, a better one takes over.
     fn assess(&mut self, rule: &StopRule) -> Result<Option<Stop>> {
         loop {
-            let leg = &mut self.leg;
-            leg.direction = leg.memory.direction(&self.at.gradient, |vector| self.preconditioner.apply(vector));
-            let estimate = dot(&self.at.gradient, &leg.direction).abs() / 2.0;
-            let (_, best_step) =
-                *leg.best.insert(leg.best.filter(|best| best.0 <= estimate).unwrap_or((estimate, leg.steps)));
-            // With only a diagonal, the gradient's length rises and falls on the way.
-            let patience = if self.preconditioner.is_diagonal() { 500 } else { 4 };
-            let stuck = leg.lost || leg.steps >= best_step + patience;
-            let can_enlarge = self.plan.rows < self.objective.resident.data.rows();
-            let slow = can_enlarge && leg.steps > 2 * self.plan.passes + 4;
+            let (mut legs, preconditioner) = (std::mem::take(&mut self.legs), &self.preconditioner);
+            let gradients = self.at.gradient.chunks(self.objective.coordinates.width());
+            self.objective.resident.cpu.threads.map(legs.iter_mut().zip(gradients), |(leg, gradient)| {
+                leg.direction = leg.memory.direction(gradient, |vector| preconditioner.apply(vector));
+            });
+            let verdicts: Vec<_> =
+                legs.iter_mut().enumerate().map(|(target, leg)| self.judge(target, leg, rule)).collect();
+            self.legs = legs;
+            let Some(verdicts) = verdicts.into_iter().collect::<Option<Vec<Verdict>>>() else { return Ok(None) };
 
-            let single = self.objective.precision == Precision::F32;
-            let tolerance = if single { Accuracy::Single } else { self.accuracy }.tolerance();
-            let (distance, allowed) = (self.distance(estimate), tolerance * self.at.value);
-            let floor = self.objective.rounding_floor(&self.at.theta);
-            let single_is_enough =
-                self.accuracy == Accuracy::Single && self.preconditioner.suits_f32 && floor <= allowed / 2.0;
-
-            let stop = if distance <= allowed {
-                Stop::Optimum { distance: distance / self.at.value.max(f64::MIN_POSITIVE), tolerance }
-            } else if estimate <= floor && !(single && single_is_enough) {
-                Stop::Rounding
-            } else if stuck || slow {
-                Stop::Stalled { gradient: norm(&self.at.gradient) / rule.gradient_unit }
-            } else {
-                return Ok(None);
+            let shortfall = |stop: &Stop| match *stop {
+                Stop::Optimum { distance, .. } => distance,
+                Stop::Rounding => -1.0,
+                _ => f64::INFINITY,
             };
-            let stalled = matches!(stop, Stop::Stalled { .. });
-            if can_enlarge && (slow || stalled && !single) {
+            let stop = verdicts.iter().map(|verdict| verdict.stop).max_by(|a, b| shortfall(a).total_cmp(&shortfall(b)));
+            let (stalled, single) =
+                (matches!(stop, Some(Stop::Stalled { .. })), self.objective.precision == Precision::F32);
+            if self.can_enlarge() && (verdicts.iter().any(|verdict| verdict.is_slow) || stalled && !single) {
                 (self.plan.rows, self.seed) = (4 * self.plan.rows, self.seed.wrapping_add(1));
                 self.preconditioner = Preconditioner::new(self.objective, self.plan.rows, Precision::F32, self.seed);
-            } else if single && (stalled || !single_is_enough) {
+            } else if single && (stalled || !verdicts.iter().all(|verdict| verdict.single_is_enough)) {
                 self.objective.precision = Precision::F64;
             } else if self.measured {
-                return Ok(Some(stop));
+                return Ok(stop);
             }
             self.at.value = self.objective.evaluate(&self.at.theta, &mut self.at.gradient)?;
-            (self.measured, self.leg) = (true, Leg { longest_step: self.leg.longest_step.min(2.0), ..Leg::default() });
+            (self.measured, self.values) = (true, self.objective.values.clone());
+            self.legs
+                .iter_mut()
+                .for_each(|leg| *leg = Leg { longest_step: leg.longest_step.min(2.0), ..Leg::default() });
         }
     }
 
-    /// The slopes and intercept in the data's own units, and J there.
+    /// The model in the data's own units.
     ///
     /// A small problem that reached its optimum is refined in those units, with gradients in doubled
     /// precision: going back to them would otherwise cost the intercept its last digits.
-    pub fn finish(&mut self, stop: &mut Stop) -> (Vec<f64>, f64) {
-        let (mut model, mut value) = (self.objective.units.to_original(&self.at.theta), self.at.value);
+    pub fn finish(&mut self, stop: &mut Stop) -> Vec<f64> {
+        let mut model = self.objective.units.to_original(&self.at.theta);
         let arrived = matches!(stop, Stop::Optimum { .. } | Stop::Rounding | Stop::Stalled { .. });
         let mut last_change = f64::INFINITY;
         for _ in 0..if arrived && self.accuracy == Accuracy::LastDigit { 8 } else { 0 } {
-            let mut step;
-            (value, step) = self.objective.evaluate_doubled(&model);
-            self.preconditioner.apply(&mut step);
+            let mut step = self.objective.evaluate_doubled(&model);
+            self.values.clone_from(&self.objective.values);
+            step.chunks_mut(self.objective.coordinates.width()).for_each(|output| self.preconditioner.apply(output));
             let correction = self.objective.units.change_to_original(&step);
             add_scaled(&mut model, -1.0, &correction);
             let change = correction.iter().zip(&model).map(|(by, entry)| (by / entry).abs()).fold(0.0, f64::max);
@@ -213,7 +217,7 @@ impl<'o, 'r, 'a> LeastSquares<'o, 'r, 'a> {
             }
             last_change = norm(&step);
         }
-        (model, value)
+        model
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use crate::problem::vector::{add_scaled, dot};
+use crate::problem::vector::{add_scaled, dot, product};
 
 struct Pair {
     step: Vec<f64>,
@@ -17,15 +17,30 @@ pub(super) struct Memory(VecDeque<Pair>);
 impl Memory {
     const PAIRS: usize = 12;
 
-    /// Remembers a step, unless J did not curve upwards along it. Returns whether it did.
-    pub fn push(&mut self, step: Vec<f64>, change: Vec<f64>) -> bool {
+    /// Remembers a step, unless J did not curve upwards along it.
+    pub fn push(&mut self, step: Vec<f64>, change: Vec<f64>) {
         let curvature = dot(&step, &change);
-        let usable = curvature.is_normal() && curvature > 0.0;
-        if usable {
+        if curvature.is_normal() && curvature > 0.0 {
             self.0.truncate(Self::PAIRS - 1);
             self.0.push_front(Pair { step, change, curvature });
         }
-        usable
+    }
+
+    pub fn clear(&mut self) {
+        self.0.clear();
+    }
+
+    /// Each step, with the change of the gradient over it.
+    pub fn oldest_first(&self) -> impl Iterator<Item = (&[f64], &[f64])> {
+        self.0.iter().rev().map(|pair| (&pair.step[..], &pair.change[..]))
+    }
+
+    /// Follows a change of the Hessian's diagonal.
+    pub fn stiffen(&mut self, by: &[f64]) {
+        for Pair { step, mut change, .. } in std::mem::take(&mut self.0).into_iter().rev() {
+            add_scaled(&mut change, 1.0, &product(by, &step));
+            self.push(step, change);
+        }
     }
 
     /// The quasi-Newton step, by the two-loop recursion around an `initial` inverse Hessian.

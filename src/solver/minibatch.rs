@@ -5,14 +5,15 @@ use rand::seq::SliceRandom;
 use super::Method;
 use crate::Result;
 use crate::data::synthetic;
-use crate::engine::cpu::Block;
-use crate::objective::{LinearObjective, evaluated};
-use crate::problem::vector::{difference, dot, multiply};
+use crate::objective::{Batches, LinearObjective};
+use crate::problem::vector::dot;
 use crate::problem::{Iterate, Progress, Steps, StopRule, UpdateRule};
 
 pub(crate) struct MiniBatch<'o, 'r, 'a> {
     pub objective: &'o mut LinearObjective<'r, 'a>,
     pub at: Iterate,
+    /// The gradient at `at` without the kinks of J.
+    pub smooth: Vec<f64>,
     pub update: UpdateRule,
     pub batch_size: usize,
     pub seed: u64,
@@ -28,36 +29,37 @@ impl MiniBatch<'_, '_, '_> {
         2.0 * (dot(&map.gains, &map.gains) + dot(&map.shifts, &map.shifts)) / batch_size as f64
     }
 
-    fn epoch(&mut self) -> Result<Iterate> {
-        let (data, size) = (self.objective.resident.data, self.at.theta.len());
-        let mut order: Vec<usize> = (0..data.rows()).collect();
+    fn epoch(&mut self) -> Result<(Iterate, Vec<f64>)> {
+        let (map, rows, size) =
+            (&self.objective.coordinates, self.objective.resident.task.data.rows(), self.at.theta.len());
+        let mut order: Vec<usize> = (0..rows).collect();
         order.shuffle(&mut synthetic::generator(self.seed, self.at.iteration as u64));
 
-        let Iterate { mut theta, mut velocity, iteration, .. } = self.at.clone();
-        let (gather, mut block) = (self.objective.gather(), Block::<f64>::default());
-        let (mut factors, mut residuals, mut gradient) = (Vec::new(), Vec::new(), vec![0.0; size + 1]);
+        // The present point and, to take each batch's noise from, the start of the epoch.
+        let mut points = self.at.theta.repeat(1 + usize::from(self.self_tuning));
+        let (mut batches, mut velocity, mut gradients) =
+            (Batches::new(self.objective), self.at.velocity.clone(), points.clone());
         // A short last batch is divided by the full size too, so that every row counts the same.
-        let share = 1.0 / self.batch_size.min(data.rows()) as f64;
+        let share = 1.0 / self.batch_size.min(rows) as f64;
         for rows in order.chunks(self.batch_size) {
-            factors.clear();
-            factors.extend(rows.iter().map(|&row| (data.weight(row) * share).sqrt()));
-            gather.fill(rows, &factors, &mut block);
-
-            // The last entry multiplies the targets, which cancel in the change since the epoch began.
-            let mut point = if self.self_tuning { difference(&theta, &self.at.theta) } else { theta.clone() };
-            point.push(if self.self_tuning { 0.0 } else { -1.0 });
-            residuals.resize(rows.len(), 0.0);
-            multiply(block.matrix(), &point, &mut residuals);
-            multiply(block.matrix().transpose(), &residuals, &mut gradient);
-            for j in 0..size {
-                let anchor = if self.self_tuning { self.at.gradient[j] } else { 0.0 };
-                gradient[j] += self.objective.coordinates.penalties[j] * point[j] + anchor;
+            batches.gradients(rows, &points, share, &mut gradients);
+            let ((theta, start), (gradient, noisy)) = (points.split_at_mut(size), gradients.split_at_mut(size));
+            for (at, penalty) in (0..size).zip(map.penalties.iter().cycle()) {
+                gradient[at] += match self.self_tuning {
+                    true => penalty * (theta[at] - start[at]) + self.smooth[at] - noisy[at],
+                    false => penalty * theta[at],
+                };
             }
-            self.objective.clear_inactive(&mut gradient[..size]);
-            self.update.apply(iteration, &mut theta, &mut velocity, &gradient);
+            self.objective.clear_inactive(gradient);
+            map.add_kinks(theta, gradient);
+            self.update.apply(self.at.iteration, theta, &mut velocity, gradient, &map.kinks);
         }
+        points.truncate(size);
+        gradients.truncate(size);
         self.objective.resident.passes.all += 1;
-        Ok(Iterate { velocity, ..evaluated(self.objective, theta, iteration + 1)? })
+        let (value, mut gradient) = (self.objective.evaluate_smooth(&points, &mut gradients)?, gradients.clone());
+        self.objective.coordinates.add_kinks(&points, &mut gradient);
+        Ok((Iterate { iteration: self.at.iteration + 1, theta: points, value, gradient, velocity }, gradients))
     }
 }
 
@@ -68,10 +70,10 @@ impl Method for MiniBatch<'_, '_, '_> {
 
     fn step(&mut self, rule: &StopRule) -> Result<Steps> {
         loop {
-            let next = self.epoch()?;
+            let (next, smooth) = self.epoch()?;
             let progress = Progress::between(&self.at, &next);
             if !self.self_tuning || progress.decrease >= 0.0 {
-                self.at = next;
+                (self.at, self.smooth) = (next, smooth);
                 return Ok(Steps::judged(vec![progress], rule));
             }
             self.update.learning_rate /= 2.0;

@@ -1,20 +1,25 @@
 //! The solvers: one driver loop, and one file for each method of taking a step.
 
+mod accuracy;
 mod gradient_descent;
+mod lasso;
 mod lbfgs;
 mod least_squares;
+mod line_search;
 mod memory;
 mod minibatch;
-mod nonnegative;
+mod newton;
 pub(crate) mod step_size;
 
 use std::ops::ControlFlow;
 
+pub(crate) use accuracy::Accuracy;
 pub(crate) use gradient_descent::GradientDescent;
+pub(crate) use lasso::Lasso;
 pub(crate) use lbfgs::Lbfgs;
-pub(crate) use least_squares::{Accuracy, LeastSquares};
+pub(crate) use least_squares::LeastSquares;
 pub(crate) use minibatch::MiniBatch;
-pub(crate) use nonnegative::NonNegative;
+pub(crate) use newton::Newton;
 
 use crate::Result;
 use crate::problem::{Iterate, Progress, Steps, Stop, StopRule};

@@ -122,7 +122,7 @@ fn an_exact_fit_stops_at_the_rounding_floor() {
     for device in devices() {
         let fit = problem.fit(&Trainer::new(), device);
         assert!(
-            fit.report.stop == Stop::Rounding && fit.report.passes < 20 && fit.report.metrics.rmse < 1e-13,
+            fit.report.stop == Stop::Rounding && fit.report.passes < 20 && fit.report.metrics.rmse.unwrap() < 1e-13,
             "{}",
             fit.report
         );
@@ -219,5 +219,5 @@ fn an_interruption_is_seen_before_the_factor_is_made() {
     let report = Trainer::new().interrupt_when(|| true).fit(&problem.dataset()).unwrap().report;
     assert_eq!((report.stop, report.iterations, report.notices), (Stop::Interrupted, 0, vec![]));
     // With a factor it would have started at the optimum, and not at the mean.
-    assert_abs_diff_eq!(report.metrics.r2, 0.0, epsilon = 1e-9);
+    assert_abs_diff_eq!(report.metrics.r2.unwrap(), 0.0, epsilon = 1e-9);
 }

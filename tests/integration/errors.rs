@@ -62,7 +62,7 @@ fn options_out_of_range_are_named() {
         (new().batch_size(0), "batch_size"),
         (new().batch_size(5).device(Device::Gpu), "batch_size"),
         (new().threads(0), "threads"),
-        (new().positive(true).solver(Solver::Gd), "positive"),
+        (new().l1(-1.0), "l1"),
     ];
     for (trainer, expected) in cases {
         let outcome = trainer.fit(&Problem::new(5, 1).dataset());

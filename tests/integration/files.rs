@@ -193,7 +193,7 @@ fn what_cannot_be_read_safely_is_an_error_that_names_the_cause() {
         ("x,y\n$5.00,1\n$6.50,2\n", &["line 2", "not a plain number"]),
         ("region,y\nNA,1\nEU,2\nNA,3\nAS,4\n", &["\"region\" (NA)", "--missing-values", "--missing fill"]),
         (&format!("id,y\n{names}"), &["40 levels in 40 rows", "--ignore id"]),
-        ("x,y\n1,yes\n2,no\n", &["target column \"y\" does not hold numbers"]),
+        ("x,y\n1,2024-01-01\n2,2024-01-02\n", &["target column \"y\" does not hold numbers"]),
     ];
     let folder = Folder::new();
     for (text, words) in cases {
@@ -254,7 +254,7 @@ fn arrays_of_any_type_and_order() {
     folder.fails("train nan.npy --target-file y.npy", 1, &["X[7, 1] is NaN"]);
     assert_eq!(fit(&folder, "nan.npy --target c3 --missing drop")[0], 59);
     write_npy(folder.path("short.npy"), &table.row(0)).unwrap();
-    folder.fails("train x.npy --target-file short.npy", 1, &["60 rows", "3 values"]);
+    folder.fails("train x.npy --target-file short.npy", 1, &["60 rows", "has 3"]);
     folder.write("cut.npy", &std::fs::read(folder.path("x.npy")).unwrap()[..300]);
     folder.fails("train cut.npy --target c1", 1, &["cut short"]);
 }

@@ -8,6 +8,8 @@ mod errors;
 mod files;
 mod functions;
 mod hard_inputs;
+mod losses;
 mod models;
 mod properties;
+mod search;
 mod support;

@@ -30,6 +30,20 @@ fn a_model_of_format_version_1_still_opens() {
     );
 }
 
+/// The same holds for these.
+#[test]
+fn models_of_format_version_2_still_open() {
+    let folder = Folder::new();
+    folder.write("classes.json", include_str!("../models/version-2.json"));
+    folder.write("exposure.json", include_str!("../models/version-2-exposure.json"));
+    folder.write("new.csv", "height,soil,years\n0,clay,1\n3,clay,2\n0,sand,1\n");
+    let printed = folder.run("predict classes.json new.csv").0;
+    assert_eq!(Vec::from_iter(printed.lines().skip(1).map(|line| &line[..3])), ["elm", "oak", "ash"]);
+    assert!(printed.contains("elm,0.24472847105"), "{printed}");
+    let cost = predictions(&folder.run("predict exposure.json new.csv").0)[1].unwrap();
+    assert_abs_diff_eq!(cost, 2.0 * 3.0_f64.exp(), epsilon = 1e-12);
+}
+
 #[test]
 fn saving_keeps_every_bit() {
     let (folder, model) = (Folder::new(), Problem::new(50, 20).fit(&Trainer::new(), Device::Cpu).model);
@@ -40,7 +54,7 @@ fn saving_keeps_every_bit() {
 #[test]
 fn other_files_are_not_taken_for_models() {
     let folder = trained();
-    folder.write("later.json", folder.read("model.json").replace("\"version\": 1", "\"version\": 99"));
+    folder.write("later.json", folder.read("model.json").replace("\"version\": 2", "\"version\": 99"));
     folder.write("cut.json", &folder.read("model.json")[..400]);
     folder.fails("predict later.json penguins.csv", 1, &["version 99", "upgrade"]);
     folder.fails("predict cut.json penguins.csv", 1, &["cut.json is not a downslope model"]);

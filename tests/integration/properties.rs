@@ -43,7 +43,7 @@ fn survives(content: &[u8], target: &str) -> bool {
         let model = Trainer::new().fit(&table.dataset()?)?.model;
         let mut finite = true;
         apply(&model, &paths, &options, &Request::default(), |row| {
-            finite &= !row.prediction.is_some_and(f64::is_nan);
+            finite &= !row.scores.map(|scores| scores[0]).is_some_and(f64::is_nan);
             Ok(())
         })?;
         Ok(finite)

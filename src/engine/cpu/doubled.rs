@@ -4,7 +4,7 @@ use fearless_simd::{dispatch, prelude::*};
 
 use super::Cpu;
 use super::kernels::{lanes, load, splat};
-use crate::data::{Dataset, Dense, Real, Scaling, with_dense};
+use crate::data::{Dataset, Dense, Real, Scaling, Vector, with_dense};
 use crate::engine::Sums;
 
 /// An unevaluated sum of two vectors, good to about 32 digits.
@@ -53,18 +53,29 @@ impl<S: Simd> Doubled<S> {
     }
 }
 
-/// The sums of the squared loss in `units`, for a `model` (slopes, then intercept) in the data's own units.
+/// The sums of the squared loss in `units`, for a `model` in the data's own units.
 pub(crate) fn doubled_sums(cpu: Cpu, data: &Dataset<'_>, units: &Scaling, model: &[f64]) -> Sums {
-    with_dense!(data.x, x => dispatch!(cpu.level, simd => pass(simd, data, x, units, model)))
+    let mut sums = Sums { losses: Vec::new(), gradient: Vec::new(), weight: data.rows() as f64 };
+    for (y, model) in data.y.iter().zip(model.chunks(data.columns() + 1)) {
+        with_dense!(data.x, x => dispatch!(cpu.level, simd => add_target(simd, data, (x, y), units, model, &mut sums)));
+    }
+    sums
 }
 
 #[inline(always)]
-fn pass<S: Simd, T: Real>(simd: S, data: &Dataset<'_>, x: Dense<'_, T>, units: &Scaling, model: &[f64]) -> Sums {
+fn add_target<S: Simd, T: Real>(
+    simd: S,
+    data: &Dataset<'_>,
+    (x, y): (Dense<'_, T>, &Vector<'_>),
+    units: &Scaling,
+    model: &[f64],
+    sums: &mut Sums,
+) {
     let (lanes, zero, d) = (lanes::<S, f64>(), splat(simd, 0.0_f64), x.columns);
     let exact = |high| Doubled::<S> { high, low: zero };
     let (down, across) = x.order.strides(x.rows, d);
     // Rescaling by a power of two is exact, and keeps the products in range.
-    let unit = units.target_scale.log2().round().exp2();
+    let unit = units.score_scale.log2().round().exp2();
     let (mut gradient, mut loss) = (vec![exact(zero); d + 1], zero);
     // One lane a row: the features, then the target and the weight.
     let mut block = vec![0.0; (d + 2) * lanes];
@@ -76,7 +87,7 @@ fn pass<S: Simd, T: Real>(simd: S, data: &Dataset<'_>, x: Dense<'_, T>, units: &
             for j in 0..d {
                 block[j * lanes + lane] = x.values[row * down + j * across].into();
             }
-            block[d * lanes + lane] = data.y.get(row);
+            block[d * lanes + lane] = y.get(row);
             block[(d + 1) * lanes + lane] = data.weight(row);
         }
         let column = |j: usize| load::<S, f64>(simd, &block, j * lanes);
@@ -94,10 +105,9 @@ fn pass<S: Simd, T: Real>(simd: S, data: &Dataset<'_>, x: Dense<'_, T>, units: &
         gradient[d] = gradient[d].plus(weighted);
     }
 
-    let mut sums = Sums::zero(d);
-    let to_units = unit / units.target_scale;
+    let to_units = unit / units.score_scale;
     for (j, scale) in units.scales.iter().chain([&1.0]).enumerate() {
-        sums.gradient[j] = gradient[j].add_lanes(simd) * to_units / scale;
+        sums.gradient.push(gradient[j].add_lanes(simd) * to_units / scale);
     }
-    Sums { loss: loss.reduce_sum() * to_units * to_units / 2.0, weight: x.rows as f64, ..sums }
+    sums.losses.push(loss.reduce_sum() * to_units * to_units / 2.0);
 }

@@ -5,7 +5,7 @@ use fearless_simd::{Level, dispatch};
 use super::prefetch::{LINE, prefetch, prefetch_run};
 use crate::data::{Dataset, Dense, Order, Real, Scaling, with_dense};
 
-/// Rows of `[features, 1, target]`, each times a factor, in the memory order of their source.
+/// Rows of `[features, 1, any targets]`, each times a factor, in the memory order of their source.
 #[derive(Default)]
 pub(crate) struct Block<A> {
     pub values: Vec<A>,
@@ -25,61 +25,101 @@ impl<A: Real> Block<A> {
 }
 
 /// Reads rows of a data set in given units. Values are centred in `f64`, before they are narrowed.
+#[derive(Clone)]
 pub(crate) struct Gather<'a> {
     pub data: &'a Dataset<'a>,
     units: &'a Scaling,
+    /// The features to read, if not all of them.
+    chosen: Option<&'a [usize]>,
+    centres: Vec<f64>,
     inverse_scales: Vec<f64>,
+    targets: usize,
     level: Level,
 }
 
 impl<'a> Gather<'a> {
     pub fn new(data: &'a Dataset<'a>, units: &'a Scaling, level: Level) -> Self {
-        Self { data, units, inverse_scales: units.inverse_scales(), level }
+        let (centres, inverse_scales) = (units.centres.clone(), units.inverse_scales());
+        Self { data, units, chosen: None, centres, inverse_scales, targets: 0, level }
+    }
+
+    /// Reads the targets too, in the units of the scores.
+    pub fn with_targets(self) -> Self {
+        Self { targets: self.data.y.len(), ..self }
+    }
+
+    /// Reads only these features, which are in order.
+    pub fn only(self, features: &'a [usize]) -> Self {
+        let pick = |values: &[f64]| features.iter().map(|&j| values[j]).collect();
+        let chosen = (features.len() < self.data.columns()).then_some(features);
+        Self { chosen, centres: pick(&self.centres), inverse_scales: pick(&self.inverse_scales), ..self }
+    }
+
+    /// The column of a block that holds `feature`, if any does.
+    pub fn position(&self, feature: usize) -> Option<usize> {
+        self.chosen.map_or(Some(feature), |chosen| chosen.binary_search(&feature).ok())
+    }
+
+    /// The columns of a block.
+    pub fn width(&self) -> usize {
+        self.centres.len() + 1 + self.targets
     }
 
     /// Fills `block` with `rows`, each multiplied by its entry of `factors`.
     pub fn fill<A: Real>(&self, rows: &[usize], factors: &[f64], block: &mut Block<A>) {
-        let (x, columns) = (&self.data.x, self.data.columns());
-        block.values.resize(rows.len() * (columns + 2), A::default());
+        let (x, columns) = (&self.data.x, self.centres.len());
+        block.values.resize(rows.len() * self.width(), A::default());
         block.rows = rows.len();
-        block.strides = x.order.strides(rows.len(), columns + 2);
+        block.strides = x.order.strides(rows.len(), self.width());
         with_dense!(x, x => dispatch!(self.level, _ => self.features(x, rows, factors, &mut block.values)));
 
-        let (down, across) = block.strides;
-        let per_target = self.units.target_scale.recip();
-        for (i, (&row, &factor)) in rows.iter().zip(factors).enumerate() {
-            let target = (self.data.y.get(row) - self.units.target_centre) * (per_target * factor);
+        let ((down, across), per_score) = (block.strides, self.units.score_scale.recip());
+        for (i, &factor) in factors.iter().enumerate().take(rows.len()) {
             block.values[i * down + columns * across] = A::nearest(factor);
-            block.values[i * down + (columns + 1) * across] = A::nearest(target);
+        }
+        for (k, (y, centre)) in self.data.y[..self.targets].iter().zip(&self.units.score_centres).enumerate() {
+            for (i, (&row, &factor)) in rows.iter().zip(factors).enumerate() {
+                block.values[i * down + (columns + 1 + k) * across] =
+                    A::nearest((y.get(row) - centre) * (per_score * factor));
+            }
         }
     }
 
     #[inline(always)]
     fn features<T: Real, A: Real>(&self, x: Dense<'_, T>, rows: &[usize], factors: &[f64], out: &mut [A]) {
-        let (centres, inverse_scales) = (&self.units.centres[..x.columns], &self.inverse_scales[..x.columns]);
+        let columns = self.centres.len();
+        let (centres, inverse_scales) = (&self.centres[..columns], &self.inverse_scales[..columns]);
+        let convert =
+            |value: T, j: usize, factor: f64| A::nearest((value.into() - centres[j]) * (inverse_scales[j] * factor));
         match x.order {
             Order::RowMajor => {
                 // Scattered rows are beyond the hardware's prefetcher.
                 let early_bytes = (x.columns * size_of::<T>()).min(1024);
                 let rows_ahead = 4096 / early_bytes.max(2 * LINE);
-                for (i, out) in out.chunks_exact_mut(x.columns + 2).enumerate() {
+                for (i, out) in out.chunks_exact_mut(self.width()).enumerate() {
                     if let Some(later) = rows.get(i + rows_ahead) {
                         let start = x.values[later * x.columns..].as_ptr().cast::<u8>();
                         prefetch_run(start, early_bytes + LINE);
                     }
-                    let (row, out) = (&x.values[rows[i] * x.columns..][..x.columns], &mut out[..x.columns]);
-                    let factor = factors[i];
-                    for j in 0..x.columns {
-                        out[j] = A::nearest((row[j].into() - centres[j]) * (inverse_scales[j] * factor));
+                    let (row, out, factor) =
+                        (&x.values[rows[i] * x.columns..][..x.columns], &mut out[..columns], factors[i]);
+                    if let Some(chosen) = self.chosen {
+                        for (j, &feature) in chosen.iter().enumerate() {
+                            out[j] = convert(row[feature], j, factor);
+                        }
+                    } else {
+                        for (j, &value) in row[..columns].iter().enumerate() {
+                            out[j] = convert(value, j, factor);
+                        }
                     }
                 }
             }
             Order::ColumnMajor => {
-                let columns = x.values.chunks_exact(x.rows).zip(out.chunks_exact_mut(rows.len()));
-                for (j, (column, out)) in columns.enumerate() {
-                    for ((out, &row), factor) in out.iter_mut().zip(rows).zip(factors) {
+                for (j, out) in out.chunks_exact_mut(rows.len()).take(columns).enumerate() {
+                    let column = &x.values[self.chosen.map_or(j, |chosen| chosen[j]) * x.rows..][..x.rows];
+                    for ((out, &row), &factor) in out.iter_mut().zip(rows).zip(factors) {
                         prefetch(column.as_ptr().wrapping_add(x.rows + row).cast());
-                        *out = A::nearest((column[row].into() - centres[j]) * (inverse_scales[j] * factor));
+                        *out = convert(column[row], j, factor);
                     }
                 }
             }

@@ -2,7 +2,7 @@
 
 use faer::linalg::matmul::triangular::{BlockStructure, matmul};
 use faer::traits::RealField;
-use faer::{Accum, Mat, Par};
+use faer::{Accum, Mat, MatRef, Par};
 
 use super::{Block, Cpu, Gather};
 use crate::data::Real;
@@ -15,22 +15,28 @@ pub(crate) struct Sample {
     pub factors: Vec<f64>,
 }
 
-/// The lower triangle of `B'B`, where `B` holds the sample's rows as a [`Block`] does.
+/// The lower triangle of `B'B`, where `B` holds the sample's rows as a [`Block`] does, times any `basis`.
 /// A wide one takes long, and is given up if `interrupted` says so.
 pub(crate) fn gram<A: Real + RealField>(
     cpu: Cpu,
     gather: &Gather<'_>,
     sample: &Sample,
+    basis: Option<MatRef<'_, A>>,
     interrupted: impl Fn() -> bool,
 ) -> Option<Mat<A>> {
     // Deep enough for the product to run at full speed, and no deeper than the cache holds.
     const BLOCK_ROWS: usize = 512;
-    let (size, count) = (gather.data.columns() + 2, sample.rows.len());
+    let (size, count) = (basis.map_or(gather.width(), |basis| basis.ncols()), sample.rows.len());
     let accumulate = |sum: &mut Mat<A>, (rows, factors): (&[usize], &[f64]), par: Par| {
-        let mut block = Block::<A>::default();
+        let (mut block, mut turned, one) = (Block::<A>::default(), Mat::new(), A::nearest(1.0));
         for (rows, factors) in rows.chunks(BLOCK_ROWS).zip(factors.chunks(BLOCK_ROWS)) {
             gather.fill(rows, factors, &mut block);
-            let (b, full, one) = (block.matrix(), BlockStructure::Rectangular, A::nearest(1.0));
+            let (mut b, full) = (block.matrix(), BlockStructure::Rectangular);
+            if let Some(basis) = basis {
+                turned.resize_with(rows.len(), size, |_, _| A::default());
+                faer::linalg::matmul::matmul(&mut turned, Accum::Replace, b, basis, one, par);
+                b = turned.as_ref();
+            }
             matmul(sum.as_mut(), BlockStructure::TriangularLower, Accum::Add, b.transpose(), full, b, full, one, par);
         }
     };

@@ -8,6 +8,8 @@ mod kernels;
 mod panel;
 mod pass;
 mod prefetch;
+mod products;
+mod residuals;
 mod scores;
 mod survey;
 
@@ -53,23 +55,32 @@ impl Cpu {
     }
 }
 
-/// The number of rows in one thread's job.
+/// The rows of a matrix, cut into jobs for threads.
 ///
-/// It depends on the matrix alone, so sums come out the same on any number of threads.
-fn chunk_rows(x: &Matrix<'_>) -> usize {
-    // Enough jobs to balance many cores, each large enough to repay waking one and its own sums.
-    let jobs = (x.bytes() >> 19).clamp(1, 256);
-    x.rows().div_ceil(jobs).max(1).next_multiple_of(64)
+/// They depend on the problem alone, so sums come out the same on any number of threads.
+#[derive(Clone, Copy)]
+struct Chunks {
+    /// The rows of each but the last.
+    rows: usize,
+    total: usize,
 }
 
-fn chunks(x: &Matrix<'_>) -> impl Iterator<Item = Range<usize>> + use<> {
-    let (rows, size) = (x.rows(), chunk_rows(x));
-    (0..rows).step_by(size).map(move |first| first..rows.min(first + size))
+impl Chunks {
+    fn new(x: &Matrix<'_>, outputs: usize) -> Self {
+        // Enough jobs to balance many cores, each large enough to repay waking one and its own sums.
+        let most = ((8 << 20) / (8 * outputs * x.columns())).clamp(16, 256);
+        let jobs = ((x.bytes() * outputs.div_ceil(4)) >> 19).clamp(1, most);
+        Self { rows: x.rows().div_ceil(jobs).max(1).next_multiple_of(64), total: x.rows() }
+    }
+
+    fn ranges(self) -> impl Iterator<Item = Range<usize>> {
+        (0..self.total).step_by(self.rows).map(move |first| first..self.total.min(first + self.rows))
+    }
 }
 
 /// Prefetches the targets that follow those of `rows`. On narrow rows they are a fair part of a pass.
 #[inline(always)]
 fn prefetch_targets(data: &Dataset<'_>, rows: &Range<usize>) {
-    let (start, end) = (data.y.address(rows.end), data.y.address(rows.end + rows.len()));
+    let (start, end) = (data.y[0].address(rows.end), data.y[0].address(rows.end + rows.len()));
     prefetch::prefetch_run(start, end.addr() - start.addr());
 }

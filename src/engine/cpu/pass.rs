@@ -2,99 +2,119 @@
 
 use std::ops::Range;
 
+use faer::traits::RealField;
 use fearless_simd::{dispatch, prelude::*};
 
-use super::kernels::{ColumnSums, Columns, Padded, lanes, load, splat, store};
+use super::kernels::{ColumnSums, Columns, Padded, lanes};
 use super::panel::{MAX_HEIGHT, Panels};
-use super::{Cpu, chunks, prefetch_targets};
+use super::products::{FEW_OUTPUTS, Products, Slopes};
+use super::residuals::Residuals;
+use super::{Chunks, Cpu, Importance, prefetch_targets};
 use crate::Result;
-use crate::data::{Dataset, Dense, Precision, Real, Scaling, Values};
+use crate::data::{Dense, Precision, Real, Scaling, Values};
 use crate::engine::{Engine, Sums};
-use crate::problem::loss;
+use crate::problem::{Loss, Task};
 
 /// Reads the caller's matrix in place.
 #[derive(Clone)]
-pub(crate) struct CpuEngine<'a> {
-    data: &'a Dataset<'a>,
-    units: Scaling,
+pub(crate) struct CpuEngine {
     cpu: Cpu,
     /// The type of the arithmetic. It is never narrower than the data.
     precision: Precision,
+    /// Of each row in the last pass, unless the loss is the squared one.
+    curvatures: Vec<Importance>,
 }
 
-impl<'a> CpuEngine<'a> {
-    pub fn new(data: &'a Dataset<'a>, units: &Scaling, cpu: Cpu, precision: Precision) -> Self {
-        Self { data, units: units.clone(), cpu, precision }
+impl CpuEngine {
+    pub fn new(cpu: Cpu, precision: Precision) -> Self {
+        Self { cpu, precision, curvatures: Vec::new() }
     }
 
-    fn pass<T: Real, A: Real>(&self, x: Dense<'_, T>, parameters: &[f64]) -> Sums {
-        let Scaling { centres, scales, .. } = &self.units;
-        let slopes = Columns::<A>::new(centres, parameters.iter().zip(scales).map(|(slope, scale)| slope / scale));
-        let intercept = A::nearest(parameters[x.columns]);
-        let parts = self.cpu.threads.map(
-            chunks(&self.data.x),
-            |rows| dispatch!(self.cpu.level, simd => self.chunk(simd, x, rows, &slopes, intercept)),
-        );
-        let mut sums = parts.into_iter().fold(Sums::zero(x.columns), Sums::plus);
-        sums.gradient.iter_mut().zip(scales).for_each(|(gradient, scale)| *gradient /= scale);
+    fn pass<T: Real, A: Real + RealField>(&mut self, task: &Task<'_>, x: Dense<'_, T>, parameters: &[f64]) -> Sums {
+        let (Scaling { centres, scales, .. }, outputs, cpu) = (&task.units, task.outputs(), self.cpu);
+        let slope = |output: usize, j: usize| parameters[output * task.width() + j] / scales[j];
+        let intercepts: Vec<A> = parameters.chunks(task.width()).map(|output| A::nearest(output[x.columns])).collect();
+        self.curvatures.resize(if task.loss == Loss::Squared { 0 } else { x.rows }, Importance::default());
+        let chunks = Chunks::new(&task.data.x, outputs);
+        let records = self.curvatures.chunks_mut(chunks.rows).chain(std::iter::repeat_with(Default::default));
+        let jobs = chunks.ranges().zip(records);
+
+        let parts = if outputs <= FEW_OUTPUTS {
+            let columns = |output| Columns::new(centres, (0..x.columns).map(|j| slope(output, j)));
+            let slopes: Vec<Columns<A>> = (0..outputs).map(columns).collect();
+            cpu.threads.map(jobs, |(rows, record)| {
+                dispatch!(cpu.level, simd => few(simd, task, x, rows, &slopes, Residuals::new(task, &intercepts, record)))
+            })
+        } else {
+            let slopes = Slopes::new(centres, outputs, slope);
+            cpu.threads.map(jobs, |(rows, record)| {
+                dispatch!(cpu.level, simd => many(simd, task, x, rows, &slopes, Residuals::new(task, &intercepts, record)))
+            })
+        };
+        let mut sums = parts.into_iter().reduce(Sums::plus).expect("there is at least one row");
+        for output in sums.gradient.chunks_mut(task.width()) {
+            output.iter_mut().zip(scales).for_each(|(gradient, scale)| *gradient /= scale);
+        }
         sums
     }
-
-    #[inline(always)]
-    fn chunk<S: Simd, T: Real, A: Real>(
-        &self,
-        simd: S,
-        x: Dense<'_, T>,
-        rows: Range<usize>,
-        slopes: &Columns<A>,
-        intercept: A,
-    ) -> Sums {
-        let (lanes, zero) = (lanes::<S, A>(), splat(simd, A::default()));
-        let mut buffers = [MAX_HEIGHT; 3].map(Padded::<A>::zeros);
-        let [scores, targets, weights] = buffers.each_mut().map(|buffer| &mut buffer[..MAX_HEIGHT]);
-        let mut gradient = ColumnSums::new(x.columns, false);
-        let mut totals = [0.0; 3];
-        let target_factor = self.units.target_scale.recip();
-
-        let mut panels = Panels::new(x, rows, lanes);
-        while let Some(panel) = panels.next() {
-            prefetch_targets(self.data, &panel.rows);
-            panel.row_sums::<S, A, false>(simd, slopes, scores);
-
-            let (first, count) = (panel.rows.start, panel.rows.len());
-            self.data.y.read(first, self.units.target_centre, target_factor, &mut targets[..count]);
-            self.data.read_weights(first, &mut weights[..count]);
-            weights[count..panel.height.next_multiple_of(lanes)].fill(A::default());
-            let mut sums = [zero; 3];
-            for at in (0..panel.height).step_by(lanes) {
-                let weight = load(simd, weights, at);
-                let score = load(simd, scores, at) + intercept;
-                let [value, derivative] = loss::squared::<S, A>(score, load(simd, targets, at));
-                // A row without weight may hold anything, and 0 * infinity is not 0.
-                let counts = weight.simd_gt(zero);
-                let residual = counts.select(derivative * weight, zero);
-                store::<S, A>(residual, scores, at);
-                sums = [sums[0] + counts.select(value * weight, zero), sums[1] + residual, sums[2] + weight];
-            }
-            for (total, sum) in totals.iter_mut().zip(sums) {
-                *total += sum.reduce_sum().into();
-            }
-
-            panel.column_sums::<S, A, false>(simd, slopes, scores, &mut gradient);
-        }
-        let ([mut gradient, _], [loss, residual, weight]) = (gradient.finish(), totals);
-        gradient.push(residual);
-        Sums { loss, gradient, weight }
-    }
 }
 
-impl Engine for CpuEngine<'_> {
-    fn sums(&mut self, parameters: &[f64]) -> Result<Sums> {
-        let x = &self.data.x;
+#[inline(always)]
+fn few<S: Simd, T: Real, A: Real>(
+    simd: S,
+    task: &Task<'_>,
+    x: Dense<'_, T>,
+    rows: Range<usize>,
+    slopes: &[Columns<A>],
+    mut residuals: Residuals<'_, S, A>,
+) -> Sums {
+    let mut scores = Padded::<A>::zeros(MAX_HEIGHT * slopes.len());
+    let mut gradients: Vec<_> = slopes.iter().map(|_| ColumnSums::new(x.columns, false)).collect();
+    let mut panels = Panels::new(x, rows, lanes::<S, A>());
+    while let Some(panel) = panels.next() {
+        prefetch_targets(&task.data, &panel.rows);
+        for (slopes, scores) in slopes.iter().zip(scores.chunks_mut(MAX_HEIGHT)) {
+            panel.row_sums::<S, A, false>(simd, slopes, scores);
+        }
+        residuals.convert(simd, panel.rows.clone(), panel.height, &mut scores, MAX_HEIGHT);
+        for (gradient, residuals) in gradients.iter_mut().zip(scores.chunks(MAX_HEIGHT)) {
+            panel.column_sums::<S, A, false>(simd, &slopes[0], residuals, gradient);
+        }
+    }
+    residuals.finish(gradients.into_iter().map(|gradient| std::mem::take(&mut gradient.finish()[0])))
+}
+
+#[inline(always)]
+fn many<S: Simd, T: Real, A: Real + RealField>(
+    simd: S,
+    task: &Task<'_>,
+    x: Dense<'_, T>,
+    rows: Range<usize>,
+    slopes: &Slopes<A>,
+    mut residuals: Residuals<'_, S, A>,
+) -> Sums {
+    let mut products = Products::new(slopes, x.order);
+    for first in rows.clone().step_by(products.height) {
+        let run = first..rows.end.min(first + products.height);
+        prefetch_targets(&task.data, &run);
+        products.score(x, run.clone());
+        residuals.convert(simd, run.clone(), run.len(), &mut products.scores, products.height);
+        products.accumulate();
+    }
+    residuals.finish(products.finish())
+}
+
+impl Engine for CpuEngine {
+    fn sums(&mut self, task: &Task<'_>, parameters: &[f64]) -> Result<Sums> {
+        let x = &task.data.x;
         Ok(match (&x.values, self.precision) {
-            (Values::F32(values), Precision::F32) => self.pass::<f32, f32>(x.dense(values), parameters),
-            (Values::F32(values), Precision::F64) => self.pass::<f32, f64>(x.dense(values), parameters),
-            (Values::F64(values), _) => self.pass::<f64, f64>(x.dense(values), parameters),
+            (Values::F32(values), Precision::F32) => self.pass::<f32, f32>(task, x.dense(values), parameters),
+            (Values::F32(values), Precision::F64) => self.pass::<f32, f64>(task, x.dense(values), parameters),
+            (Values::F64(values), _) => self.pass::<f64, f64>(task, x.dense(values), parameters),
         })
+    }
+
+    fn curvatures(&self) -> Option<&[Importance]> {
+        Some(&self.curvatures)
     }
 }

@@ -6,8 +6,8 @@ use fearless_simd::{dispatch, prelude::*};
 
 use super::kernels::{ColumnSums, Columns, lanes, load, splat};
 use super::panel::{MAX_HEIGHT, MAX_LANES, Panels};
-use super::{Cpu, chunk_rows, chunks, prefetch_targets};
-use crate::data::{Dataset, Dense, Precision, Real, Scaling, Statistics, Values};
+use super::{Chunks, Cpu, prefetch_targets};
+use crate::data::{Dataset, Dense, Precision, Real, Statistics, Values};
 use crate::problem::vector::add_scaled;
 use crate::{Error, Result};
 
@@ -20,9 +20,19 @@ impl Importance {
     const LOWEST_BITS: i32 = (127 - 24) << 2;
 
     #[inline(always)]
-    fn new(weight: f32, size: f32) -> Self {
+    pub(super) fn new(weight: f32, size: f32) -> Self {
         let code = ((weight * size).to_bits() >> 21) as i32 - Self::LOWEST_BITS;
         Self(if weight > 0.0 { code.clamp(1, 255) as u8 } else { 0 })
+    }
+
+    /// This importance, for a row whose curvature is `factor` times the usual.
+    pub fn times(self, factor: Self) -> Self {
+        let code = i32::from(self.0) + i32::from(factor.0) - i32::from(Self::of(1.0).0);
+        Self(if self.0 == 0 { 0 } else { code.clamp(1, 255) as u8 })
+    }
+
+    pub fn of(value: f64) -> Self {
+        Self::new(1.0, value as f32)
     }
 
     pub fn value(self) -> f64 {
@@ -38,7 +48,13 @@ pub(crate) struct Survey {
     pub passes: usize,
 }
 
-/// Weighted sums of the columns and then the target, and of their squares, in some provisional units.
+/// Provisional centres and scales of the columns, and then of the targets.
+struct Units {
+    centres: Vec<f64>,
+    scales: Vec<f64>,
+}
+
+/// Weighted sums of the columns and then the targets, and of their squares, in some provisional units.
 struct Moments {
     sums: Vec<f64>,
     squares: Vec<f64>,
@@ -51,7 +67,7 @@ impl Survey {
         const MOST_PASSES: usize = 4;
         let mut units = pilot_units(data);
         let mut importance = bytemuck::zeroed_vec(data.rows());
-        if !units.suits_f32() {
+        if !units.scales[..data.columns()].iter().all(|&scale| Precision::F32.is_comfortable_with(scale)) {
             precision = Precision::F64;
         }
         for passes in 1..=MOST_PASSES {
@@ -62,15 +78,17 @@ impl Survey {
                 (Values::F64(v), _) => pass::<f64, f64>(data, x.dense(v), &units, cpu, &mut importance),
             };
             if moments.squares.iter().all(|square| square.is_finite()) {
-                let (statistics, cancelled) = moments.statistics(&units, data.rows() as f64);
+                let (mut means, mut deviations, cancelled) = moments.statistics(&units, data.rows() as f64);
                 if !cancelled || passes == MOST_PASSES {
+                    let (target_means, target_deviations) =
+                        (means.split_off(x.columns()), deviations.split_off(x.columns()));
+                    let statistics = Statistics { means, deviations, target_means, target_deviations };
                     return Ok(Self { statistics, importance, passes });
                 }
-                units.centres = statistics.means;
-                units.target_centre = statistics.target_mean;
+                units.centres = means;
             } else {
                 data.x.check_finite()?;
-                data.y.check_finite("y")?;
+                data.y.iter().try_for_each(|y| y.check_finite("y"))?;
             }
             precision = Precision::F64;
         }
@@ -82,27 +100,23 @@ impl Survey {
 }
 
 impl Moments {
-    /// The statistics, and whether a mean lay so far from its centre that the variance lost digits.
-    fn statistics(&self, units: &Scaling, weight: f64) -> (Statistics, bool) {
-        let centres = units.centres.iter().chain([&units.target_centre]);
-        let scales = units.scales.iter().chain([&units.target_scale]);
+    /// The means, the deviations, and whether a mean lay so far from its centre that the variance lost digits.
+    fn statistics(&self, units: &Units, weight: f64) -> (Vec<f64>, Vec<f64>, bool) {
         let (mut means, mut deviations, mut cancelled) = (Vec::new(), Vec::new(), false);
-        for (j, (centre, scale)) in centres.zip(scales).enumerate() {
+        for (j, (centre, scale)) in units.centres.iter().zip(&units.scales).enumerate() {
             let offset = self.sums[j] / weight;
             let variance = (self.squares[j] / weight - offset * offset).max(0.0);
             cancelled |= offset * offset > 16.0 * variance;
             means.push(centre + offset * scale);
             deviations.push(variance.sqrt() * scale);
         }
-        let last = "the target is last";
-        let (target_mean, target_deviation) = (means.pop().expect(last), deviations.pop().expect(last));
-        (Statistics { means, deviations, target_mean, target_deviation }, cancelled)
+        (means, deviations, cancelled)
     }
 }
 
 /// Rough centres and scales, from rows spread over the whole data set.
-fn pilot_units(data: &Dataset<'_>) -> Scaling {
-    let (n, d) = (data.rows(), data.columns());
+fn pilot_units(data: &Dataset<'_>) -> Units {
+    let (n, d, all) = (data.rows(), data.columns(), data.columns() + data.y.len());
     let count = (n / 256).clamp(32, 1024);
     // Multiples of the golden ratio are evenly spread, and in step with no period in the data.
     let spread = (0..count).map(|k| ((k as f64 * 0.618_033_988_749_895).fract() * n as f64) as usize);
@@ -110,38 +124,38 @@ fn pilot_units(data: &Dataset<'_>) -> Scaling {
     if rows.len() < count / 8 {
         rows = (0..n).filter(|&row| data.weight(row) > 0.0).take(count).collect();
     }
-    let value = |row, j| if j < d { data.x.get(row, j) } else { data.y.get(row) };
+    let value = |row, j| if j < d { data.x.get(row, j) } else { data.y[j - d].get(row) };
 
     // Differences from the first row are exactly 0 in a constant column.
-    let first: Vec<f64> = (0..=d).map(|j| value(rows[0], j)).collect();
-    let (mut offsets, mut spreads) = (vec![0.0; d + 1], vec![0.0; d + 1]);
+    let first: Vec<f64> = (0..all).map(|j| value(rows[0], j)).collect();
+    let (mut offsets, mut spreads) = (vec![0.0; all], vec![0.0; all]);
     for &row in &rows {
-        for j in 0..=d {
+        for j in 0..all {
             let share = (value(row, j) - first[j]) / rows.len() as f64;
             offsets[j] += share;
             spreads[j] += share.abs();
         }
     }
-    let mut centres: Vec<f64> = (0..=d).map(|j| first[j] + offsets[j]).collect();
+    let mut centres: Vec<f64> = (0..all).map(|j| first[j] + offsets[j]).collect();
     // Where the pilot saw one value, a tiny scale makes any row with another stand out.
     let tiny = |j: usize| 2e-10 * if first[j] == 0.0 { 1.0 } else { first[j].abs() };
-    let mut scales: Vec<f64> = (0..=d).map(|j| if spreads[j] > 0.0 { spreads[j] } else { tiny(j) }).collect();
-    let (target_centre, target_scale) = (centres.remove(d), scales.remove(d));
+    let scales: Vec<f64> = (0..all).map(|j| if spreads[j] > 0.0 { spreads[j] } else { tiny(j) }).collect();
     if data.x.precision() == Precision::F32 {
-        centres.iter_mut().for_each(|centre| *centre = (*centre as f32).into());
+        centres[..d].iter_mut().for_each(|centre| *centre = (*centre as f32).into());
     }
-    Scaling { centres, scales, target_centre, target_scale }
+    Units { centres, scales }
 }
 
 fn pass<T: Real, A: Real>(
     data: &Dataset<'_>,
     x: Dense<'_, T>,
-    units: &Scaling,
+    units: &Units,
     cpu: Cpu,
     importance: &mut [Importance],
 ) -> Moments {
-    let columns = Columns::<A>::new(&units.centres, units.inverse_scales());
-    let jobs = chunks(&data.x).zip(importance.chunks_mut(chunk_rows(&data.x)));
+    let columns = Columns::<A>::new(&units.centres[..x.columns], units.scales.iter().map(|scale| scale.recip()));
+    let chunks = Chunks::new(&data.x, 1);
+    let jobs = chunks.ranges().zip(importance.chunks_mut(chunks.rows));
     let parts = cpu.threads.map(
         jobs,
         |(rows, importance)| dispatch!(cpu.level, simd => chunk(simd, data, x, rows, units, &columns, importance)),
@@ -160,14 +174,14 @@ fn chunk<S: Simd, T: Real, A: Real>(
     data: &Dataset<'_>,
     x: Dense<'_, T>,
     rows: Range<usize>,
-    units: &Scaling,
+    units: &Units,
     columns: &Columns<A>,
     importance: &mut [Importance],
 ) -> Moments {
     let [mut sizes, mut weights] = [[A::default(); MAX_HEIGHT]; 2];
     let [mut targets, mut exact_weights] = [[0.0; MAX_HEIGHT + MAX_LANES]; 2];
     let mut column_sums = ColumnSums::new(x.columns, true);
-    let [mut target_sum, mut target_squares] = [splat(simd, 0.0_f64); 2];
+    let mut target_sums = vec![[splat(simd, 0.0_f64); 2]; data.y.len()];
     let per_column = 0.5 / x.columns as f32;
 
     let mut panels = Panels::new(x, rows.clone(), lanes::<S, A>());
@@ -185,18 +199,24 @@ fn chunk<S: Simd, T: Real, A: Real>(
             *importance = Importance::new(weight.into() as f32, 0.5 + size.into() as f32 * per_column);
         }
 
-        data.y.read(first, units.target_centre, units.target_scale.recip(), &mut targets[..count]);
         data.read_weights(first, &mut exact_weights[..count]);
         exact_weights[count..count + MAX_LANES].fill(0.0);
-        for at in (0..count).step_by(lanes::<S, f64>()) {
-            let target = load::<S, f64>(simd, &targets, at);
-            let weighted = target * load::<S, f64>(simd, &exact_weights, at);
-            target_sum += weighted;
-            target_squares = weighted.mul_add(target, target_squares);
+        for (j, (y, totals)) in (x.columns..).zip(data.y.iter().zip(&mut target_sums)) {
+            y.read(first, units.centres[j], units.scales[j].recip(), &mut targets[..count]);
+            let [mut sum, mut squares] = *totals;
+            for at in (0..count).step_by(lanes::<S, f64>()) {
+                let target = load::<S, f64>(simd, &targets, at);
+                let weighted = target * load::<S, f64>(simd, &exact_weights, at);
+                sum += weighted;
+                squares = weighted.mul_add(target, squares);
+            }
+            *totals = [sum, squares];
         }
     }
     let [mut sums, mut squares] = column_sums.finish();
-    sums.push(target_sum.reduce_sum());
-    squares.push(target_squares.reduce_sum());
+    for totals in target_sums {
+        sums.push(totals[0].reduce_sum());
+        squares.push(totals[1].reduce_sum());
+    }
     Moments { sums, squares }
 }

@@ -16,7 +16,7 @@ pub(super) fn measure(gpu: &Gpu, shards: &[Shard]) -> Result<f64> {
     for loads in [8, 32, 128].map(|loads| fewest_loads.max(loads)) {
         let stage = |Shard { data, .. }: &Shard| {
             let groups = (data.size() as usize).div_ceil(16 * threads * loads);
-            Stage::new(gpu, Shader::read(threads, loads), &[(0, data), (1, &sink)], [groups, 1])
+            Stage::new(gpu, Shader::read(threads, loads), &[(0, data), (1, &sink)], [groups, 1, 1])
         };
         let stages: Vec<Stage> = shards.iter().map(stage).collect();
         // The first round warms up, and shows how many reads make a round trip negligible.

@@ -143,7 +143,11 @@ impl Gpu {
     }
 
     pub(super) fn write<T: bytemuck::Pod>(&self, buffer: &Buffer, values: &[T]) {
-        self.queue.write_buffer(buffer, 0, bytemuck::cast_slice(values));
+        self.write_at(buffer, 0, values);
+    }
+
+    pub(super) fn write_at<T: bytemuck::Pod>(&self, buffer: &Buffer, byte: usize, values: &[T]) {
+        self.queue.write_buffer(buffer, byte as u64, bytemuck::cast_slice(values));
     }
 
     pub(super) fn encoder(&self) -> CommandEncoder {
@@ -192,11 +196,11 @@ impl Gpu {
 pub(super) struct Stage {
     pipeline: ComputePipeline,
     bindings: wgpu::BindGroup,
-    groups: [usize; 2],
+    groups: [usize; 3],
 }
 
 impl Stage {
-    pub fn new(gpu: &Gpu, shader: Shader, buffers: &[(u32, &Buffer)], groups: [usize; 2]) -> Self {
+    pub fn new(gpu: &Gpu, shader: Shader, buffers: &[(u32, &Buffer)], groups: [usize; 3]) -> Self {
         let pipeline = gpu.pipeline(shader);
         let entries: Vec<_> = buffers
             .iter()
@@ -214,7 +218,7 @@ impl Stage {
         for stage in std::iter::repeat_n(stages, repeats).flatten() {
             pass.set_pipeline(&stage.pipeline);
             pass.set_bind_group(0, &stage.bindings, &[]);
-            pass.dispatch_workgroups(stage.groups[0] as u32, stage.groups[1] as u32, 1);
+            pass.dispatch_workgroups(stage.groups[0] as u32, stage.groups[1] as u32, stage.groups[2] as u32);
         }
         drop(pass);
         encoder

@@ -28,17 +28,20 @@ pub(super) struct DeviceLoop {
 
 impl DeviceLoop {
     pub fn new(gpu: &Gpu, pass: &Pass) -> Self {
-        let count = pass.columns + 1;
+        let (width, outputs) = (pass.layout.columns + 1, pass.layout.outputs);
+        let count = width * outputs;
         let recorded_entries = if count <= Progress::SHORT { count } else { 0 };
         let plan = gpu.uniform(size_of::<Plan>());
         let variables = gpu.storage(count * size_of::<Variable>());
         let history = gpu.storage(4 * MOST_STEPS * (4 + recorded_entries));
+        let moves = gpu.storage(16 * outputs);
 
-        let threads = gpu.abilities.max_threads.min(if count <= 256 { 64 } else { 1024 });
-        let common = [(0, &pass.control), (1, &plan), (2, &variables)];
-        let stage = |shader, own: &[(u32, &Buffer)]| Stage::new(gpu, shader, &[&common, own].concat(), [1, 1]);
-        let update = stage(Shader::update(threads), &[(3, &pass.parameters)]);
-        let stop = stage(Shader::stop(threads), &[(3, &pass.sums), (4, &history)]);
+        let threads = |count: usize| gpu.abilities.max_threads.min(if count <= 256 { 64 } else { 1024 });
+        let common = [(0, &pass.control), (1, &plan), (2, &variables), (5, &moves)];
+        let stage =
+            |shader, own: &[(u32, &Buffer)], groups| Stage::new(gpu, shader, &[&common, own].concat(), [groups, 1, 1]);
+        let update = stage(Shader::update(threads(width)), &[(3, &pass.parameters)], outputs);
+        let stop = stage(Shader::stop(threads(count)), &[(3, &pass.sums), (4, &history)], 1);
         Self { update, stop, plan, variables, history, recorded_entries, steps_a_submit: 1 }
     }
 
@@ -46,6 +49,7 @@ impl DeviceLoop {
     pub fn can_run(&Descent { coordinates, update, rule }: &Descent<'_>) -> bool {
         let map = [&coordinates.gains, &coordinates.shifts, &coordinates.penalties];
         map.into_iter().flatten().all(|value| value.abs() < 1e12)
+            && coordinates.kinks.iter().all(|kink| kink.above < 1e12)
             && (1e-12..1e12).contains(&rule.gradient_unit)
             && update.learning_rate > 1e-30
     }
@@ -106,7 +110,7 @@ impl DeviceLoop {
             learning_rate: update.learning_rate as f32,
             momentum: update.momentum as f32,
             decay: update.decay as f32,
-            offset: coordinates.offset as f32,
+            width: coordinates.width() as u32,
             max_iterations: rule.max_iterations.try_into().unwrap_or(u32::MAX),
             gradient: if rule.gradient > 0.0 { (rule.gradient * rule.gradient_unit) as f32 } else { -1.0 },
             step: rule.step as f32,
@@ -116,14 +120,22 @@ impl DeviceLoop {
             recorded_entries: self.recorded_entries as u32,
             padding: 0,
         };
-        let variable = |j: usize| Variable {
-            theta: from.theta[j] as f32,
-            gradient: from.gradient[j] as f32,
-            velocity: from.velocity[j] as f32,
-            gain: coordinates.gains[j] as f32,
-            shift: coordinates.shifts[j] as f32,
-            penalty: coordinates.penalties[j] as f32,
-            ..Variable::default()
+        let variable = |at: usize| {
+            let (output, j) = (at / coordinates.width(), at % coordinates.width());
+            let kink = coordinates.kinks.get(j).copied().unwrap_or_default();
+            Variable {
+                theta: from.theta[at] as f32,
+                gradient: from.gradient[at] as f32,
+                velocity: from.velocity[at] as f32,
+                step: 0.0,
+                gain: coordinates.gains[j] as f32,
+                shift: coordinates.shifts[j] as f32,
+                offset: if j + 1 == coordinates.width() { coordinates.offsets[output] as f32 } else { 0.0 },
+                penalty: coordinates.penalties[j] as f32,
+                above: kink.above as f32,
+                // Shaders may assume that no number is infinite.
+                below: kink.below.min(1e30) as f32,
+            }
         };
         gpu.write(&self.plan, &[plan]);
         gpu.write(&self.variables, &(0..from.theta.len()).map(variable).collect::<Vec<_>>());

@@ -1,84 +1,117 @@
 //! How rows lie in GPU memory: in tiles, each of which a workgroup reads front to back.
 //!
-//! For the tile kernel, a tile is a column-major panel: the features, the targets, then the weights
-//! if there are any. For the others it is one row: the features, padded to whole vectors, then a
-//! vector with the target and the weight.
+//! For the tile kernel, a tile is a column-major panel of features. For the others it is one row,
+//! padded to whole vectors. Targets, weights and offsets are kept apart, in [`Labels`](super::labels::Labels).
 
 use super::variant::{Kernel, Variant};
 use crate::engine::cpu::Block;
+use crate::problem::{Link, Task};
 
+/// All that a kernel is compiled for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Layout {
     pub variant: Variant,
     pub columns: usize,
-    pub weighted: bool,
+    pub outputs: usize,
+    /// The name of the loss, and of its function in `loss.wgsl`.
+    pub loss: &'static str,
+    pub softmax: bool,
 }
 
 impl Layout {
     /// Tiles that one workgroup may sum in `f32`. This also keeps an invocation under the 65,535
     /// loop iterations after which some drivers silently end it.
     const MOST_TILES_A_GROUP: usize = 256;
-    /// Rows that a workgroup should have, so that its partial sum is small beside them.
+    /// The same for the rows of a slice of the matrix kernel.
+    const MOST_ROWS_A_SLICE: usize = 4096;
+    /// Rows that a workgroup should have for each output, so that its partial sum is small beside them.
     const FEWEST_ROWS_A_GROUP: usize = 32;
+
+    pub fn new(variant: Variant, task: &Task<'_>) -> Self {
+        let (loss, softmax) = (task.loss.name(), task.loss.link() == Link::Softmax);
+        Self { variant, columns: task.data.columns(), outputs: task.outputs(), loss, softmax }
+    }
 
     pub fn tile_rows(&self) -> usize {
         match self.variant.kernel {
             Kernel::Tile { lanes } => 4 * self.variant.threads / lanes,
-            Kernel::Row | Kernel::Split => 1,
+            Kernel::Row | Kernel::Split | Kernel::Matrix { .. } => 1,
         }
     }
 
-    /// The floats from one tile to the next. Each starts on a 128-byte line.
+    /// The floats from one tile to the next. Those of the fused kernels start on a 128-byte line.
     pub fn tile_floats(&self) -> usize {
-        let used = match self.variant.kernel {
-            Kernel::Tile { .. } => self.tile_rows() * (self.columns + 1 + usize::from(self.weighted)),
-            Kernel::Row | Kernel::Split => self.columns.next_multiple_of(4) + 4,
-        };
-        used.next_multiple_of(32)
+        match self.variant.kernel {
+            Kernel::Matrix { .. } => self.output_floats(),
+            _ => (self.tile_rows() * self.columns).next_multiple_of(32),
+        }
     }
 
-    /// The workgroups side by side on one row.
-    pub fn groups_across(&self) -> usize {
+    /// The floats from the parameters of one output to those of the next.
+    pub fn output_floats(&self) -> usize {
+        (self.columns + 1).next_multiple_of(4)
+    }
+
+    /// The floats of one sum: the gradient, the losses and the weight.
+    pub fn sum_floats(&self) -> usize {
+        self.outputs * (self.columns + 2) + 1
+    }
+
+    /// The rows of a buffer of `rows` rows, rounded up to whole tiles and vectors.
+    pub fn padded_rows(&self, rows: usize) -> usize {
+        rows.next_multiple_of(self.tile_rows().max(4))
+    }
+
+    /// The workgroups side by side on one row: across its columns, and across its outputs.
+    pub fn groups_across(&self) -> [usize; 2] {
         match self.variant.kernel {
-            Kernel::Split => self.columns.div_ceil(4 * self.variant.threads),
-            Kernel::Tile { .. } | Kernel::Row => 1,
+            Kernel::Split => [self.columns.div_ceil(4 * self.variant.threads), 1],
+            Kernel::Matrix { outputs } => {
+                [self.output_floats().div_ceil(4 * self.variant.lanes()), self.outputs.div_ceil(outputs)]
+            }
+            Kernel::Tile { .. } | Kernel::Row => [1, 1],
         }
     }
 
     /// The partial sums of a buffer of `rows` rows.
     pub fn partial_sums(&self, rows: usize) -> usize {
+        let wanted = self.variant.groups.div_ceil(self.groups_across().iter().product());
+        if let Kernel::Matrix { .. } = self.variant.kernel {
+            return wanted.min(rows.div_ceil(8 * Self::FEWEST_ROWS_A_GROUP));
+        }
         let tiles = rows.div_ceil(self.tile_rows());
-        let wanted = self.variant.groups.div_ceil(self.groups_across()).min(rows.div_ceil(Self::FEWEST_ROWS_A_GROUP));
-        let tiles_a_group = tiles.div_ceil(wanted).min(Self::MOST_TILES_A_GROUP);
-        tiles.div_ceil(tiles_a_group)
+        let wanted = wanted.min(rows.div_ceil(Self::FEWEST_ROWS_A_GROUP * self.outputs));
+        tiles.div_ceil(tiles.div_ceil(wanted).min(Self::MOST_TILES_A_GROUP / self.outputs))
+    }
+
+    /// The most tiles of one buffer, if no buffer may exceed `bytes`.
+    pub fn most_tiles(&self, bytes: usize) -> usize {
+        // Beside X, a row has labels, and scores or residuals.
+        let beside = self.tile_rows() * (self.outputs + 3);
+        let tiles = (bytes / 4 / self.tile_floats()).min((bytes / 4 / beside).saturating_sub(3)).max(1);
+        match self.variant.kernel {
+            Kernel::Matrix { .. } => tiles.min((self.partial_sums(usize::MAX) * Self::MOST_ROWS_A_SLICE).min(1 << 21)),
+            _ => tiles,
+        }
     }
 
     /// Writes the tile that starts at row `first` of `block`. Rows past the block's end are zero.
-    pub fn pack(&self, block: &Block<f32>, weights: &[f32], first: usize, tile: &mut [f32]) {
+    pub fn pack(&self, block: &Block<f32>, first: usize, tile: &mut [f32]) {
         let (height, columns, (down, across)) = (self.tile_rows(), self.columns, block.strides);
-        let rows = height.min(block.rows - first);
-        let values = &block.values[first * down..];
-        // A block's targets follow its column of ones.
-        let targets = &values[(columns + 1) * across..];
+        let (rows, values) = (height.min(block.rows - first), &block.values[first * down..]);
         if rows < height {
             tile.fill(0.0);
         }
         if height == 1 {
-            copy_strided(values, across, &mut tile[..columns]);
-            tile[columns.next_multiple_of(4)..][..2].copy_from_slice(&[targets[0], weights[first]]);
-            return;
-        }
-        let (features, rest) = tile.split_at_mut(columns * height);
-        if across == 1 && rows == height {
-            transpose(values, down, features, height);
+            // The matrix kernel takes the block's column of ones too.
+            let ones = usize::from(matches!(self.variant.kernel, Kernel::Matrix { .. }));
+            copy_strided(values, across, &mut tile[..columns + ones]);
+        } else if across == 1 && rows == height {
+            transpose(values, down, &mut tile[..columns * height], height);
         } else {
-            for (j, column) in features.chunks_exact_mut(height).enumerate() {
+            for (j, column) in tile[..columns * height].chunks_exact_mut(height).enumerate() {
                 copy_strided(&values[j * across..], down, &mut column[..rows]);
             }
-        }
-        copy_strided(targets, down, &mut rest[..rows]);
-        if self.weighted {
-            rest[height..][..rows].copy_from_slice(&weights[first..][..rows]);
         }
     }
 }

@@ -4,6 +4,7 @@ mod adapter;
 mod bandwidth;
 mod context;
 mod descent;
+mod labels;
 mod layout;
 mod pass;
 mod shaders;
@@ -24,12 +25,14 @@ pub(crate) use variant::Variant;
 
 use super::cpu::{Cpu, Gather};
 use super::{Descended, Descent, Engine, ReferenceEngine, Sums};
-use crate::data::{Dataset, Scaling, synthetic};
-use crate::problem::Iterate;
+use crate::data::synthetic;
+use crate::problem::{Iterate, Task};
 use crate::{Error, Result};
 
-/// The reduction takes a workgroup for every 8 columns, and a dispatch has at most 65,535.
-pub(crate) const MAX_COLUMNS: usize = 500_000;
+/// The widest rows that the kernels take, within the loop iterations that every driver allows.
+pub(crate) fn max_columns(outputs: usize) -> usize {
+    if outputs == 1 { 500_000 } else { 50_000 }
+}
 
 /// Holds a copy of the rows on a GPU, standardised and in `f32`.
 pub(crate) struct GpuEngine {
@@ -40,53 +43,48 @@ pub(crate) struct GpuEngine {
 
 impl GpuEngine {
     /// Uploads the rows for the kernel that suits their width.
-    pub fn new(gpu: &Arc<Gpu>, data: &Dataset<'_>, units: &Scaling, cpu: Cpu) -> Result<Self> {
-        let variant = Self::prepare(gpu, data.columns(), data.is_weighted(), cpu)?;
-        Self::with_variant(gpu, variant, data, units, cpu)
+    pub fn new(gpu: &Arc<Gpu>, task: &Task<'_>, cpu: Cpu) -> Result<Self> {
+        Self::with_variant(gpu, Self::prepare(gpu, task, cpu)?, task, cpu)
     }
 
-    /// Compiles the kernel for this width, and checks it on this adapter once a process.
-    pub fn prepare(gpu: &Arc<Gpu>, columns: usize, weighted: bool, cpu: Cpu) -> Result<Variant> {
-        if columns > MAX_COLUMNS {
-            return Err(Error::Gpu(format!("it takes at most {MAX_COLUMNS} columns, not {columns}")));
+    /// Compiles the kernel for this task, and checks it on this adapter once a process.
+    pub fn prepare(gpu: &Arc<Gpu>, task: &Task<'_>, cpu: Cpu) -> Result<Variant> {
+        let (columns, most) = (task.data.columns(), max_columns(task.outputs()));
+        if columns > most {
+            return Err(Error::Gpu(format!("it takes at most {most} columns for this model, not {columns}")));
         }
         // Drivers differ most in their subgroups, so a kernel without them gets a second chance.
         for subgroups in [gpu.abilities.subgroups, false] {
-            let variant = Variant::choose(columns, variant::Abilities { subgroups, ..gpu.abilities });
-            let layout = Layout { variant, columns, weighted };
-            if gpu.remember_check(layout, || Self::agrees_with_reference(gpu, layout, cpu))? {
+            let variant = Variant::choose(columns, task.outputs(), variant::Abilities { subgroups, ..gpu.abilities });
+            let layout = Layout::new(variant, task);
+            if gpu.remember_check(layout, || Self::agrees_with_reference(gpu, layout, task, cpu))? {
                 return Ok(variant);
             }
         }
         Err(Error::Gpu("its driver computes a wrong gradient on a test problem".into()))
     }
 
-    pub fn with_variant(
-        gpu: &Arc<Gpu>,
-        variant: Variant,
-        data: &Dataset<'_>,
-        units: &Scaling,
-        cpu: Cpu,
-    ) -> Result<Self> {
-        let layout = Layout { variant, columns: data.columns(), weighted: data.is_weighted() };
-        let pass = gpu.guard(|| {
-            let shards = upload::upload(gpu, layout, &Gather::new(data, units, cpu.level), cpu.threads)?;
-            Ok(Pass::new(gpu, layout, shards))
-        })?;
+    pub fn with_variant(gpu: &Arc<Gpu>, variant: Variant, task: &Task<'_>, cpu: Cpu) -> Result<Self> {
+        let (layout, gather) = (Layout::new(variant, task), Gather::new(&task.data, &task.units, cpu.level));
+        // Everything is allocated before the labels are written: a failed write would lose the device.
+        let pass =
+            gpu.guard(|| Ok(Pass::new(gpu, layout, task, upload::upload(gpu, layout, &gather, cpu.threads)?)))?;
+        for labels in &pass.labels {
+            gpu.guard(|| {
+                labels.upload(gpu, task);
+                gpu.wait(Some(gpu.submit(gpu.encoder())?))
+            })?;
+        }
         Ok(Self { gpu: Arc::clone(gpu), pass, device_loop: None })
     }
 
-    fn agrees_with_reference(gpu: &Arc<Gpu>, layout: Layout, cpu: Cpu) -> Result<bool> {
-        let (rows, columns) = (2 * layout.tile_rows() + 3, layout.columns);
-        let mut data = synthetic::regression::<f32>(rows, columns, 0, cpu.threads);
-        if layout.weighted {
-            data = data.with_weights(ndarray::Array1::linspace(0.0, 1.0, rows))?;
-        }
-        let units =
-            Scaling { centres: vec![0.0; columns], scales: vec![1.0; columns], target_centre: 0.0, target_scale: 1.0 };
-        let parameters = synthetic::uniform(1, columns + 1);
-        let exact = ReferenceEngine::new(&data, &units).sums(&parameters)?;
-        let engine = Self::with_variant(gpu, layout.variant, &data, &units, cpu)?;
+    fn agrees_with_reference(gpu: &Arc<Gpu>, layout: Layout, like: &Task<'_>, cpu: Cpu) -> Result<bool> {
+        let task = Task::trial(2 * layout.tile_rows() + 3, layout.columns, layout.outputs, like.loss, cpu.threads)?;
+        let size = (layout.columns as f64).sqrt();
+        let parameters: Vec<f64> =
+            synthetic::uniform(1, task.outputs() * task.width()).iter().map(|draw| draw / size).collect();
+        let exact = ReferenceEngine::new(&task).sums(&task, &parameters)?;
+        let engine = Self::with_variant(gpu, layout.variant, &task, cpu)?;
         Ok(gpu.guard(|| engine.pass.sums(gpu, &parameters))?.error(&exact) < 1e-4)
     }
 
@@ -97,10 +95,17 @@ impl GpuEngine {
 }
 
 impl Engine for GpuEngine {
-    fn sums(&mut self, parameters: &[f64]) -> Result<Sums> {
+    fn sums(&mut self, _task: &Task<'_>, parameters: &[f64]) -> Result<Sums> {
         let sums = self.gpu.guard(|| self.pass.sums(&self.gpu, parameters))?;
         self.pass.check_weight(sums.weight)?;
         Ok(sums)
+    }
+
+    fn reweigh(&mut self, task: &Task<'_>) -> Result<()> {
+        self.gpu.guard(|| {
+            self.pass.labels.iter().for_each(|labels| labels.reweigh(&self.gpu, task));
+            Ok(())
+        })
     }
 
     fn descend(&mut self, descent: &Descent<'_>, at: &mut Iterate) -> Result<Option<Descended>> {

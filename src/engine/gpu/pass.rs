@@ -5,16 +5,19 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use wgpu::Buffer;
 
 use super::context::{Gpu, Stage, failure};
+use super::labels::Labels;
 use super::layout::Layout;
-use super::shaders::{Control, REDUCE_ENTRIES, Shader, ShardHeader};
+use super::shaders::{Control, REDUCE_ENTRIES, Shader};
 use super::upload::Shard;
 use super::variant::Kernel;
 use crate::Result;
 use crate::engine::Sums;
+use crate::problem::Task;
 
 pub(super) struct Pass {
-    pub columns: usize,
+    pub layout: Layout,
     pub shards: Vec<Shard>,
+    pub labels: Vec<Labels>,
     pub stages: Vec<Stage>,
     pub control: Buffer,
     pub parameters: Buffer,
@@ -22,52 +25,80 @@ pub(super) struct Pass {
 }
 
 impl Pass {
-    pub fn new(gpu: &Gpu, layout: Layout, shards: Vec<Shard>) -> Self {
-        let width = layout.columns + 3;
-        let partial_sums: usize = shards.iter().map(|shard| layout.partial_sums(shard.rows)).sum();
+    /// Allocates all else that a pass over `shards` needs. Its labels are still to be uploaded.
+    pub fn new(gpu: &Gpu, layout: Layout, task: &Task<'_>, shards: Vec<Shard>) -> Self {
+        let (width, variant, [across, down]) = (layout.sum_floats(), layout.variant, layout.groups_across());
+        // The matrix kernel's partial sums are large, so its shards all add to those of the first.
+        let shares = matches!(variant.kernel, Kernel::Matrix { .. });
+        let own = shards.iter().take(if shares { 1 } else { usize::MAX });
+        let partial_sums: usize = own.map(|shard| layout.partial_sums(shard.rows.len())).sum();
         let control = gpu.storage(size_of::<Control>());
-        let parameters = gpu.storage(4 * (layout.columns + 1).next_multiple_of(4));
+        let parameters = gpu.storage(4 * layout.outputs * layout.output_floats());
         let (partials, sums) = (gpu.storage(4 * width * partial_sums), gpu.storage(4 * width));
+        // What the first of two sweeps leaves for the second.
+        let between = gpu.storage(match variant.kernel {
+            Kernel::Split => 16 * shards[0].rows.len(),
+            Kernel::Matrix { .. } => 4 * layout.outputs * layout.padded_rows(shards[0].rows.len()),
+            Kernel::Tile { .. } | Kernel::Row => 16,
+        });
 
-        let (mut stages, mut first_partial) = (Vec::new(), 0);
-        for &Shard { ref data, rows } in &shards {
-            let (groups, header) = (layout.partial_sums(rows), gpu.uniform(size_of::<ShardHeader>()));
-            let tiles = rows.div_ceil(layout.tile_rows()) as u32;
-            gpu.write(&header, &[ShardHeader { rows: rows as u32, tiles, first_partial, padding: 0 }]);
-            first_partial += groups as u32;
+        let (mut stages, mut labels, mut first_partial) = (Vec::new(), Vec::new(), 0);
+        for Shard { data, rows } in &shards {
+            let groups = if shares { partial_sums } else { layout.partial_sums(rows.len()) };
+            let own = labels.push_mut(Labels::new(
+                gpu,
+                layout,
+                task,
+                rows.clone(),
+                (first_partial, shares && rows.start > 0),
+            ));
+            first_partial += if shares { 0 } else { groups };
 
-            let common = [(0, &control), (3, data), (4, &header)];
-            let stage = |shader, own: [(u32, &Buffer); 2], groups| {
-                Stage::new(gpu, shader, &[&common[..], &own].concat(), groups)
+            let buffers = [&control, &parameters, &partials, data, &own.header, &between, &own.planes];
+            let mut add = |shader, bindings: &[u32], groups| {
+                let bound: Vec<_> = bindings.iter().map(|&binding| (binding, buffers[binding as usize])).collect();
+                stages.push(Stage::new(gpu, shader, &bound, groups));
             };
-            if layout.variant.kernel == Kernel::Split {
-                let (residuals, grid) = (gpu.storage(16 * rows), [layout.groups_across(), groups]);
-                stages.push(stage(
-                    Shader::residuals(layout),
-                    [(1, &parameters), (5, &residuals)],
-                    [rows.min(65_535), 1],
-                ));
-                stages.push(stage(Shader::gradient(layout), [(2, &partials), (5, &residuals)], grid));
-            } else {
-                stages.push(stage(Shader::gradient(layout), [(1, &parameters), (2, &partials)], [groups, 1]));
+            match variant.kernel {
+                Kernel::Tile { .. } | Kernel::Row => add(Shader::gradient(layout), &[0, 1, 2, 3, 4, 6], [groups, 1, 1]),
+                Kernel::Split => {
+                    add(Shader::residuals(layout), &[0, 1, 3, 4, 5, 6], [rows.len().min(65_535), 1, 1]);
+                    add(Shader::gradient(layout), &[0, 2, 3, 4, 5], [across, groups, 1]);
+                }
+                Kernel::Matrix { .. } => {
+                    add(Shader::scores(layout), &[0, 1, 3, 4, 5], [rows.len().div_ceil(4 * variant.lanes()), down, 1]);
+                    if layout.softmax {
+                        add(Shader::normalise(layout), &[0, 4, 5], [rows.len().div_ceil(4 * variant.threads), 1, 1]);
+                    }
+                    add(Shader::gradient(layout), &[0, 2, 3, 4, 5, 6], [across, down, groups]);
+                }
             }
         }
         // Narrow rows make few workgroups here, each with many sums to add.
-        let reduce = Shader::reduce(gpu.abilities.max_threads.min(if width <= 1024 { 1024 } else { 256 }));
-        stages.push(Stage::new(gpu, reduce, &[(0, &partials), (1, &sums)], [width.div_ceil(REDUCE_ENTRIES), 1]));
-        Self { columns: layout.columns, shards, stages, control, parameters, sums }
+        let reduce = Shader::reduce(gpu.abilities.max_threads.min(match (width, partial_sums) {
+            (_, ..=32) => 64,
+            (..=1024, _) => 1024,
+            _ => 256,
+        }));
+        let (groups, layers) = (width.div_ceil(REDUCE_ENTRIES), width.div_ceil(REDUCE_ENTRIES * 65_535));
+        stages.push(Stage::new(gpu, reduce, &[(0, &partials), (1, &sums)], [groups.div_ceil(layers), layers, 1]));
+        Self { layout, shards, labels, stages, control, parameters, sums }
     }
 
     pub fn sums(&self, gpu: &Gpu, parameters: &[f64]) -> Result<Sums> {
-        let serial = self.begin(gpu, Control::default());
-        gpu.write(&self.parameters, &parameters.iter().map(|&value| value as f32).collect::<Vec<_>>());
+        let (serial, layout) = (self.begin(gpu, Control::default()), self.layout);
+        let mut padded = vec![0.0; layout.outputs * layout.output_floats()];
+        for (padded, output) in padded.chunks_mut(layout.output_floats()).zip(parameters.chunks(layout.columns + 1)) {
+            padded.iter_mut().zip(output).for_each(|(padded, &value)| *padded = value as f32);
+        }
+        gpu.write(&self.parameters, &padded);
         let encoder = Stage::record(gpu, self.stages.iter(), 1);
         let [control, sums] = gpu.submit_and_read(encoder, [&self.control, &self.sums])?;
         Self::end(&control, serial)?;
 
         let mut gradient: Vec<f64> = sums.into_iter().map(|bits| f32::from_bits(bits).into()).collect();
-        let totals = gradient.split_off(self.columns + 1);
-        Ok(Sums { loss: totals[0], gradient, weight: totals[1] })
+        let mut losses = gradient.split_off(parameters.len());
+        Ok(Sums { weight: losses.pop().unwrap_or_default(), losses, gradient })
     }
 
     /// Sets the control block for a submit, and returns the number that must come back from it.
@@ -86,7 +117,7 @@ impl Pass {
 
     /// Fails unless a pass that saw this total weight saw every row.
     pub fn check_weight(&self, weight: f64) -> Result<()> {
-        let rows: usize = self.shards.iter().map(|shard| shard.rows).sum();
+        let rows: usize = self.shards.iter().map(|shard| shard.rows.len()).sum();
         match (weight / rows as f64 - 1.0).abs() < 1e-4 {
             true => Ok(()),
             false => Err(failure(format!("a pass covered {weight} of {rows} rows"))),

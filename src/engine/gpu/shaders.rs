@@ -23,27 +23,45 @@ impl Shader {
         Self { name, entry_point: "main", source: constants.collect::<String>() + &body.concat() }
     }
 
-    pub fn gradient(layout: Layout) -> Self {
-        let Layout { variant, columns, weighted } = layout;
+    /// A kernel over the rows, after what they all share.
+    fn over_rows(name: &'static str, layout: Layout, body: &[&str]) -> Self {
+        let Layout { variant, columns, outputs, loss, softmax } = layout;
         let constants = [
             ("COLUMNS", columns),
+            ("OUTPUTS", outputs),
             ("THREADS", variant.threads),
             ("LANES", variant.lanes()),
             ("TILE_VECTORS", layout.tile_floats() / 4),
         ];
-        let weighted = format!("const WEIGHTED = {weighted};\n");
-        let lanes = if variant.subgroups { wgsl!("lanes_subgroup") } else { wgsl!("lanes_shared") };
-        let kernel = match variant.kernel {
-            Kernel::Tile { .. } => wgsl!("tree", "gradient_tile"),
-            Kernel::Row => wgsl!("gradient_row"),
-            Kernel::Split => wgsl!("gradient_split"),
+        let choices = format!(
+            "const SOFTMAX = {softmax};\nfn loss(score: vec4f, wanted: vec4f, value: f32) -> Loss {{ return {loss}(score, wanted, value); }}\n"
+        );
+        Self::new(name, &constants, &[&[wgsl!("control", "loss", "rows"), &choices], body].concat())
+    }
+
+    pub fn gradient(layout: Layout) -> Self {
+        let lanes = if layout.variant.subgroups { wgsl!("lanes_subgroup") } else { wgsl!("lanes_shared") };
+        let body = match layout.variant.kernel {
+            Kernel::Tile { .. } => [lanes, wgsl!("tree", "softmax", "gradient_tile")],
+            Kernel::Row => [lanes, wgsl!("gradient_row")],
+            Kernel::Split => [lanes, wgsl!("gradient_split")],
+            Kernel::Matrix { .. } => [wgsl!("tree"), wgsl!("matrix_gradient")],
         };
-        Self::new("gradient", &constants, &[&weighted, wgsl!("control", "loss", "rows"), lanes, kernel])
+        Self::over_rows("gradient", layout, &body)
     }
 
     /// The first sweep of [`Kernel::Split`].
     pub fn residuals(layout: Layout) -> Self {
         Self { entry_point: "by_rows", ..Self::gradient(layout) }
+    }
+
+    /// The first sweep of [`Kernel::Matrix`].
+    pub fn scores(layout: Layout) -> Self {
+        Self::over_rows("scores", layout, &[wgsl!("softmax", "matrix_scores")])
+    }
+
+    pub fn normalise(layout: Layout) -> Self {
+        Self { entry_point: "normalise", ..Self::scores(layout) }
     }
 
     pub fn reduce(threads: usize) -> Self {
@@ -75,8 +93,6 @@ pub(super) struct Control {
     pub recorded: u32,
     pub serial: u32,
     pub value: f32,
-    pub step: f32,
-    pub slope: f32,
     pub weight: f32,
 }
 
@@ -87,7 +103,11 @@ pub(super) struct ShardHeader {
     pub rows: u32,
     pub tiles: u32,
     pub first_partial: u32,
-    pub padding: u32,
+    pub accumulates: u32,
+    pub plane: u32,
+    pub has_weights: u32,
+    pub has_offsets: u32,
+    pub loss_parameter: f32,
 }
 
 /// See `descent.wgsl`.
@@ -97,7 +117,7 @@ pub(super) struct Plan {
     pub learning_rate: f32,
     pub momentum: f32,
     pub decay: f32,
-    pub offset: f32,
+    pub width: u32,
     pub max_iterations: u32,
     pub gradient: f32,
     pub step: f32,
@@ -118,6 +138,8 @@ pub(super) struct Variable {
     pub step: f32,
     pub gain: f32,
     pub shift: f32,
+    pub offset: f32,
     pub penalty: f32,
-    pub padding: f32,
+    pub above: f32,
+    pub below: f32,
 }

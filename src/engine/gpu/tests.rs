@@ -12,10 +12,11 @@ use super::shaders::{Control, Plan, Shader, ShardHeader, Variable};
 use super::variant::Kernel;
 use super::{Gpu, GpuEngine, Layout, Variant, adapters};
 use crate::data::{Dataset, Precision, synthetic};
-use crate::engine::cpu::{Cpu, Survey};
-use crate::engine::tests::problem;
-use crate::engine::{DeviceKind, Engine, ReferenceEngine, Resident};
-use crate::{Device, Error, Loaded, Solver, Trainer};
+use crate::engine::cpu::Cpu;
+use crate::engine::tests::{exact, losses, problem, task, trial};
+use crate::engine::{DeviceKind, Engine, Resident};
+use crate::problem::Task;
+use crate::{Device, Error, Loss, Solver, Trainer};
 
 /// A device of the test's own, which it may change or destroy.
 fn open() -> Option<Gpu> {
@@ -26,22 +27,44 @@ fn cpu() -> Cpu {
     Cpu::new(None).unwrap()
 }
 
+fn squared(variant: Variant, columns: usize) -> Layout {
+    Layout { variant, columns, outputs: 1, loss: "squared", softmax: false }
+}
+
 fn check(gpu: &Arc<Gpu>, variant: Variant, data: &Dataset<'_>) -> GpuEngine {
-    let case = format!("{variant} on {} x {}", data.rows(), data.columns());
-    let units = Survey::new(data, cpu(), Precision::F64).unwrap().statistics.standard_units(Precision::F32);
-    let parameters = synthetic::uniform(4, data.columns() + 1);
-    let mut engine = GpuEngine::with_variant(gpu, variant, data, &units, cpu()).expect(&case);
-    let sums = engine.sums(&parameters).expect(&case);
-    let error = sums.error(&ReferenceEngine::new(data, &units).sums(&parameters).unwrap());
-    assert!(error < 1e-5, "{case}: {error:e}");
-    assert_eq!(engine.sums(&parameters).unwrap(), sums, "{case} does not repeat");
+    check_task(gpu, variant, &task(data.view(), Loss::Squared), &synthetic::uniform(4, data.columns() + 1), 1e-5)
+}
+
+fn check_task(gpu: &Arc<Gpu>, variant: Variant, task: &Task<'_>, parameters: &[f64], tolerance: f64) -> GpuEngine {
+    let case =
+        format!("{variant}, {}, on {} x {} x {}", task.loss, task.data.rows(), task.data.columns(), task.outputs());
+    let mut engine = GpuEngine::with_variant(gpu, variant, task, cpu()).expect(&case);
+    let sums = engine.sums(task, parameters).expect(&case);
+    let error = sums.error(&exact(task, parameters));
+    assert!(error < tolerance, "{case}: {error:e}");
+    assert_eq!(engine.sums(task, parameters).unwrap(), sums, "{case} does not repeat");
     engine
+}
+
+#[test]
+fn every_loss_agrees_with_the_reference_at_ordinary_and_extreme_scores() {
+    let Some(gpu) = open().map(Arc::new) else { return };
+    for case in losses(&[2, 8, 9, 65, 1000]) {
+        for (rows, columns, spread) in [(1, 3, 1.0), (1100, 3, 12.0), (263, 70, 1.0)] {
+            let (task, parameters) = trial(rows, columns, case, spread);
+            check_task(&gpu, Variant::choose(columns, case.1, gpu.abilities), &task, &parameters, 1e-5 * spread);
+        }
+    }
+    for (columns, case) in [(5000, (Loss::Poisson, 1)), (20_000, (Loss::Logistic, 1)), (3001, (Loss::Multinomial, 3))] {
+        let (task, parameters) = trial(41, columns, case, 1.0);
+        check_task(&gpu, Variant::choose(columns, case.1, gpu.abilities), &task, &parameters, 1e-5);
+    }
 }
 
 /// Checks one row, a tile less one, and enough tiles that workgroups loop and the last is partial.
 fn check_heights(gpu: &Arc<Gpu>, variant: Variant, columns: usize) {
     let (weighted, variant) = (columns % 2 == 1, Variant { groups: 3, ..variant });
-    let tile = Layout { variant, columns, weighted }.tile_rows();
+    let tile = squared(variant, columns).tile_rows();
     for rows in [1, (tile - 1).max(2), tile, (7 * tile).max(69) + 1] {
         check(gpu, variant, &problem::<f32>(rows, columns, rows % 2 == 0, weighted));
     }
@@ -50,7 +73,7 @@ fn check_heights(gpu: &Arc<Gpu>, variant: Variant, columns: usize) {
 #[test]
 fn the_chosen_kernel_is_right_on_both_sides_of_each_change_of_kernel() {
     let Some(gpu) = open().map(Arc::new) else { return };
-    let choose = |columns| Variant::choose(columns, gpu.abilities);
+    let choose = |columns| Variant::choose(columns, 1, gpu.abilities);
     let edges = (1..100_000).filter(|&columns| choose(columns) != choose(columns + 1));
     for columns in edges.flat_map(|columns| [columns, columns + 1]).chain([1, 2, 3, 5, 100_000]) {
         check_heights(&gpu, choose(columns), columns);
@@ -106,9 +129,9 @@ fn lanes_add_up_at_subgroup_sizes_4_8_and_16() {
 fn rows_are_split_over_buffers_and_staging_pieces() {
     let Some(mut gpu) = open() else { return };
     let whole = gpu.max_shard_bytes;
-    for (columns, kernel) in [(6, Kernel::Tile { lanes: 1 }), (300, Kernel::Row), (300, Kernel::Split)] {
-        let variant = Variant { kernel, ..Variant::choose(columns, gpu.abilities) };
-        let layout = Layout { variant, columns, weighted: false };
+    for (columns, kernel) in [(7, Kernel::Tile { lanes: 1 }), (300, Kernel::Row), (300, Kernel::Split)] {
+        let variant = Variant { kernel, ..Variant::choose(columns, 1, gpu.abilities) };
+        let layout = squared(variant, columns);
         gpu.max_shard_bytes = 4 * 5 * layout.tile_floats();
         let (shared, full) = (Arc::new(gpu), 5 * layout.tile_rows());
         for (rows, shards) in [(full, 1), (full + 1, 2), (3 * full - 1, 3)] {
@@ -119,7 +142,7 @@ fn rows_are_split_over_buffers_and_staging_pieces() {
     // More than the ring holds, and more tiles than one workgroup may take.
     gpu.max_shard_bytes = whole;
     let (gpu, data) = (Arc::new(gpu), problem::<f32>(3_500_001, 4, false, false));
-    check(&gpu, Variant { groups: 1, ..Variant::choose(4, gpu.abilities) }, &data);
+    check(&gpu, Variant { groups: 1, ..Variant::choose(4, 1, gpu.abilities) }, &data);
 }
 
 #[test]
@@ -128,7 +151,7 @@ fn a_matrix_of_600_megabytes() {
     let Some(gpu) = open().map(Arc::new) else { return };
     for columns in [7, 301, 10_001] {
         let data = synthetic::regression::<f32>(150_000_000 / columns + 1, columns, 1, cpu().threads);
-        check(&gpu, Variant::choose(columns, gpu.abilities), &data);
+        check(&gpu, Variant::choose(columns, 1, gpu.abilities), &data);
     }
 }
 
@@ -138,9 +161,9 @@ fn a_lost_device_is_an_error_unless_the_cpu_may_finish() {
     for solver in [Solver::Gd, Solver::Auto] {
         for may_fall_back in [true, false] {
             let Some(gpu) = open().map(Arc::new) else { return };
-            let resident = Resident::on_cpu(&data, cpu(), Precision::F32, "").unwrap();
-            let mut loaded = Loaded::from(resident.moved_to(Ok(Arc::clone(&gpu)), may_fall_back).unwrap());
             let trainer = Trainer::new().solver(solver);
+            let mut loaded = trainer.load(&data).unwrap();
+            loaded.resident = loaded.resident.moved_to(Ok(Arc::clone(&gpu)), may_fall_back).unwrap();
             let outcome = trainer.fit_loaded(&mut loaded, |iteration| {
                 if iteration.index == usize::from(solver == Solver::Gd) {
                     gpu.device.destroy();
@@ -166,7 +189,8 @@ fn a_device_lost_before_the_upload_is_an_error_unless_the_cpu_may_take_over() {
     gpu.device.destroy();
     let data = problem::<f32>(100, 3, false, false);
     let moved = |may_fall_back| {
-        Resident::on_cpu(&data, cpu(), Precision::F32, "")?.moved_to(Ok(Arc::clone(&gpu)), may_fall_back)
+        Resident::on_cpu(data.view(), Loss::Squared, cpu(), Precision::F32)?
+            .moved_to(Ok(Arc::clone(&gpu)), may_fall_back)
     };
     assert!(matches!(moved(false), Err(Error::Gpu(_))));
     assert_eq!(moved(true).unwrap().placement.kind, DeviceKind::Cpu);
@@ -176,7 +200,7 @@ fn a_device_lost_before_the_upload_is_an_error_unless_the_cpu_may_take_over() {
 fn a_refused_allocation_is_an_error_and_the_device_goes_on_working() {
     let Some(gpu) = open().map(Arc::new) else { return };
     assert!(matches!(gpu.guard(|| Ok(gpu.storage(1 << 46))), Err(Error::Gpu(_))));
-    check(&gpu, Variant::choose(3, gpu.abilities), &problem::<f32>(100, 3, false, false));
+    check(&gpu, Variant::choose(3, 1, gpu.abilities), &problem::<f32>(100, 3, false, false));
 }
 
 fn validated(shader: &Shader) -> naga::Module {
@@ -192,7 +216,7 @@ fn every_variant_is_valid_wgsl() {
     let abilities = super::variant::Abilities { max_threads: 1024, subgroups: true };
     for columns in [1, 33, 1000, 16_384, 100_000] {
         for variant in Variant::all(columns, abilities) {
-            assert!(!validated(&Shader::gradient(Layout { variant, columns, weighted: true })).entry_points.is_empty());
+            assert!(!validated(&Shader::gradient(squared(variant, columns))).entry_points.is_empty());
         }
     }
 }
@@ -200,8 +224,7 @@ fn every_variant_is_valid_wgsl() {
 #[test]
 fn the_host_lays_structs_out_as_the_shaders_do() {
     let variant = Variant { kernel: Kernel::Row, threads: 64, subgroups: false, groups: 1 };
-    let modules = [Shader::stop(64), Shader::gradient(Layout { variant, columns: 1, weighted: false })]
-        .map(|shader| validated(&shader));
+    let modules = [Shader::stop(64), Shader::gradient(squared(variant, 1))].map(|shader| validated(&shader));
     // Every field takes four bytes, so equal names in equal order are equal layouts.
     let check = |name: &str, host: &dyn std::fmt::Debug, size: usize| {
         let types = modules.iter().flat_map(|module| module.types.iter());

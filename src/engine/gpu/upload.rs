@@ -22,21 +22,21 @@ const BLOCK_BYTES: usize = 64 << 10;
 /// One buffer of rows.
 pub(super) struct Shard {
     pub data: Buffer,
-    pub rows: usize,
+    pub rows: Range<usize>,
 }
 
 pub(super) fn upload(gpu: &Gpu, layout: Layout, gather: &Gather<'_>, threads: Threads) -> Result<Vec<Shard>> {
     let (rows, tile_rows, tile_bytes) = (gather.data.rows(), layout.tile_rows(), 4 * layout.tile_floats());
     let tiles = rows.div_ceil(tile_rows);
     // Shards of equal size: a small last one could not fill the card.
-    let shard_tiles = tiles.div_ceil(tiles.div_ceil((gpu.max_shard_bytes / tile_bytes).max(1)));
+    let shard_tiles = tiles.div_ceil(tiles.div_ceil(layout.most_tiles(gpu.max_shard_bytes)));
     let piece_tiles = (PIECE_BYTES / tile_bytes).clamp(1, shard_tiles);
 
     // Running out of memory is recoverable here, but not once a copy is under way.
     let shards: Vec<Shard> = gpu.guard(|| {
         let allocate = |range: Range<usize>| Shard {
             data: gpu.buffer(range.len() * tile_bytes, BufferUsages::STORAGE | BufferUsages::COPY_DST),
-            rows: rows.min(range.end * tile_rows) - range.start * tile_rows,
+            rows: range.start * tile_rows..rows.min(range.end * tile_rows),
         };
         Ok(split(0..tiles, shard_tiles).map(allocate).collect())
     })?;
@@ -94,13 +94,11 @@ fn fill(
         let (mut block, mut tile) = (Block::default(), vec![0.0; layout.tile_floats()]);
         for tiles in split(job.clone(), block_tiles) {
             let rows: Vec<usize> = (tiles.start * tile_rows..gather.data.rows().min(tiles.end * tile_rows)).collect();
-            let mut weights = vec![0.0_f32; rows.len()];
-            gather.data.read_weights(rows[0], &mut weights);
             // A row without weight may hold anything; it is stored as zeros.
-            let factors: Vec<f64> = weights.iter().map(|&weight| f64::from(weight > 0.0)).collect();
+            let factors: Vec<f64> = rows.iter().map(|&row| f64::from(gather.data.weight(row) > 0.0)).collect();
             gather.fill(&rows, &factors, &mut block);
             for (k, index) in tiles.enumerate() {
-                layout.pack(&block, &weights, k * tile_rows, &mut tile);
+                layout.pack(&block, k * tile_rows, &mut tile);
                 let start = (index - job.start) * tile_bytes;
                 out.slice(start..start + tile_bytes).copy_from_slice(bytemuck::cast_slice(&tile));
             }

@@ -1,4 +1,4 @@
-//! The gradient kernels, and the rule that picks one from the width of a row.
+//! The gradient kernels, and the rule that picks one from the width of a row and its outputs.
 
 use std::fmt;
 
@@ -18,6 +18,8 @@ pub(crate) enum Kernel {
     Row,
     /// `gradient_split.wgsl`
     Split,
+    /// `matrix_scores.wgsl` and `matrix_gradient.wgsl`, with this many outputs to a workgroup.
+    Matrix { outputs: usize },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -33,16 +35,27 @@ pub(crate) struct Variant {
 impl Variant {
     const THREADS: usize = 256;
     const GROUPS: usize = 1024;
+    /// With more outputs, adding up the lanes of each costs more than a second read of X.
+    const FEW_OUTPUTS: usize = 8;
 
     /// The rule. `downslope bench --variants` times it against all the others.
-    pub fn choose(columns: usize, abilities: Abilities) -> Self {
+    pub fn choose(columns: usize, outputs: usize, abilities: Abilities) -> Self {
         let threads = Self::THREADS.min(abilities.max_threads);
         let base = Self { kernel: Kernel::Split, threads, subgroups: abilities.subgroups, groups: Self::GROUPS };
-        // Each load costs a thread 6 registers. Up to 12 loads, several workgroups share a
-        // multiprocessor, so that one loads while another waits at its barrier.
-        let lanes = columns.div_ceil(12).next_power_of_two();
-        if lanes <= threads {
+        // Each load costs a thread 4 registers, and 2 more for each output. Up to about 80, several
+        // workgroups share a multiprocessor, so that one loads while another waits at its barrier.
+        let lanes = columns.div_ceil((80 / (4 + 2 * outputs)).clamp(1, 12)).next_power_of_two();
+        if lanes <= threads && outputs <= Self::FEW_OUTPUTS {
             return Self { kernel: Kernel::Tile { lanes }, subgroups: abilities.subgroups && lanes > 1, ..base };
+        }
+        if outputs > 1 {
+            let outputs = outputs.next_power_of_two().clamp(16, 64).min(threads / 4);
+            return Self {
+                kernel: Kernel::Matrix { outputs },
+                threads: (4 * outputs).max(128),
+                subgroups: false,
+                ..base
+            };
         }
         // Here a load costs 12 registers.
         let row_threads = columns.div_ceil(4 * 8).next_power_of_two().max(threads);
@@ -52,9 +65,9 @@ impl Variant {
         base
     }
 
-    /// Every variant that could be the best for this width on some card.
+    /// Every variant that could be the best for this width and one output on some card.
     pub fn all(columns: usize, abilities: Abilities) -> Vec<Self> {
-        let chosen = Self::choose(columns, abilities);
+        let chosen = Self::choose(columns, 1, abilities);
         let mut all = vec![chosen];
         for threads in [128, 256, 512, 1024].into_iter().filter(|&threads| threads <= abilities.max_threads) {
             let tiles = (0..=threads.ilog2()).map(|power| 1 << power).filter(|&lanes| {
@@ -74,11 +87,12 @@ impl Variant {
         all
     }
 
-    /// The threads that share a row.
+    /// The threads that share a row or, in the matrix kernel, four outputs.
     pub fn lanes(&self) -> usize {
         match self.kernel {
             Kernel::Tile { lanes } => lanes,
             Kernel::Row | Kernel::Split => self.threads,
+            Kernel::Matrix { outputs } => 4 * self.threads / outputs,
         }
     }
 }
@@ -89,6 +103,7 @@ impl fmt::Display for Variant {
             Kernel::Tile { lanes } => write!(f, "tile/{lanes}")?,
             Kernel::Row => write!(f, "row")?,
             Kernel::Split => write!(f, "split")?,
+            Kernel::Matrix { outputs } => write!(f, "matrix/{outputs}")?,
         }
         write!(f, " {}x{}{}", self.groups, self.threads, if self.subgroups { " subgroups" } else { "" })
     }

@@ -1,0 +1,86 @@
+"""What the estimators of amounts share."""
+
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import RegressorMixin
+from sklearn.metrics import r2_score
+from sklearn.utils import column_or_1d, get_tags
+
+from ._arrays import as_floats, responses
+from ._estimator import LinearEstimator
+from ._inputs import Data
+from ._search import Penalty
+
+
+class LinearRegressor(RegressorMixin, LinearEstimator):
+    #: scikit-learn's LinearRegression keeps the axis of a y with one column, and its other estimators do not.
+    _keeps_one_column: ClassVar[bool] = False
+
+    def fit(
+        self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None, *, offset: ArrayLike | None = None
+    ) -> Self:
+        """Fit the model.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Contiguous float32 and float64 arrays are used in place and never changed.
+        y : array-like of shape (n_samples,) or (n_samples, n_targets)
+        sample_weight : array-like of shape (n_samples,), optional
+        offset : array-like of shape (n_samples,), optional
+            A known part of each row's score. For an exposure, pass its logarithm.
+
+        Returns
+        -------
+        self
+        """
+        x, targets = self._features(X, y), as_floats(y, "y", ensure_2d=False, estimator=self)
+        if targets.ndim == 2 and not get_tags(self).target_tags.multi_output:
+            targets = column_or_1d(targets, warn=True)
+        self._fit(self._data(x, y, targets, sample_weight, offset))
+        if targets.ndim == 1 or (targets.shape[1] == 1 and not self._keeps_one_column):
+            self.coef_ = self.coef_[0]
+        if targets.ndim == 1 or not self.fit_intercept:
+            self.intercept_ = float(self.intercept_[0])
+        return self
+
+    def predict(self, X: ArrayLike, *, offset: ArrayLike | None = None) -> NDArray[Any]:
+        """Predict the target of each row of `X`. A model that was fitted with an `offset` needs one here.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,) or (n_samples, n_targets)
+            It is float32 if `X` is. Sums are taken in float64 either way.
+        """
+        found = responses(self._scores(X, offset), self._loss()[0])
+        return found[:, 0] if self.coef_.ndim == 1 else found
+
+    def score(
+        self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None, *, offset: ArrayLike | None = None
+    ) -> float:
+        """Return R² on `X` and `y`."""
+        return float(r2_score(y, self.predict(X, offset=offset), sample_weight=sample_weight))
+
+    def _loss(self) -> tuple[str, float | None]:
+        return "squared", None
+
+    def _penalties(self, targets: int) -> list[Penalty]:
+        """Return the l1 and the l2 of each target."""
+        return [(0.0, 0.0)] * targets
+
+    def _fit(self, data: Data) -> None:
+        penalties = self._penalties(data.y.shape[1])
+        options = self._options(self._loss(), penalties[0])
+        if len(penalties) > 1 and (len(set(penalties)) > 1 or penalties[0][0] > 0 or options.positive):
+            self._train_each(data, options, penalties)
+        else:
+            self._train(data, options)
+            if len(penalties) > 1:
+                self.n_iter_ = np.full(len(penalties), self.n_iter_)
+
+    def _adopt(self, parameters: NDArray[np.float64]) -> None:
+        """Take on the `parameters` of one fit of a path."""
+        own = parameters[0] if len(parameters) == 1 else parameters
+        self.coef_, self.intercept_ = own[..., :-1], own[..., -1]

@@ -1,0 +1,69 @@
+//! The `Data` and `Options` of `_inputs.py`, as the library's data set and trainer.
+
+use downslope::{Dataset, Init, Loss, Penalty, Result, Schema, Solver, StdErrors, Trainer};
+use pyo3::prelude::*;
+
+use crate::arrays::{Matrix2, Targets, Vector1};
+use crate::model::Model;
+
+#[derive(FromPyObject)]
+pub struct Data<'py> {
+    x: Matrix2<'py>,
+    y: Targets<'py>,
+    weights: Option<Vector1<'py>>,
+    offsets: Option<Vector1<'py>>,
+    feature_names: Option<Vec<String>>,
+    target_names: Vec<String>,
+    classes: Vec<String>,
+}
+
+impl Data<'_> {
+    pub fn dataset(&self) -> Result<Dataset<'_>> {
+        let mut data = self.y.with(self.x.view()?)?;
+        data = self.weights.iter().map(Vector1::view).try_fold(data, Dataset::with_weights)?;
+        data = self.offsets.iter().map(Vector1::view).try_fold(data, Dataset::with_offsets)?;
+        let columns = self.feature_names.as_ref().map(|names| Schema::numeric("", names));
+        let columns = columns.unwrap_or_else(|| Schema::unnamed(data.columns(), 1));
+        data.with_schema(Schema { targets: self.target_names.clone(), classes: self.classes.clone(), ..columns })
+    }
+}
+
+#[derive(FromPyObject)]
+pub struct Options {
+    loss: (String, Option<f64>),
+    penalty: (f64, f64),
+    pub against_sum: bool,
+    intercept: bool,
+    positive: bool,
+    std_errors: Option<String>,
+    start: Option<Py<Model>>,
+    gradient_descent: bool,
+    learning_rate: Option<f64>,
+    max_iter: Option<usize>,
+    tol: Option<f64>,
+    seed: u64,
+    device: String,
+    threads: Option<usize>,
+}
+
+impl Options {
+    /// The penalty of J for an `(l1, l2)` in the estimator's terms.
+    pub fn penalty_on(&self, data: &Dataset<'_>, (l1, l2): (f64, f64)) -> Penalty {
+        let divisor = if self.against_sum { data.total_weight() } else { 1.0 };
+        Penalty { l1: l1 / divisor, l2: l2 / divisor }
+    }
+
+    pub fn trainer(&self, data: &Dataset<'_>) -> Result<Trainer> {
+        let kind = |kind: &String| if kind == "robust" { StdErrors::Robust } else { StdErrors::Classical };
+        let mut trainer = Trainer::new().loss(Loss::named(&self.loss.0, self.loss.1)?);
+        trainer = trainer.penalty(self.penalty_on(data, self.penalty)).intercept(self.intercept);
+        trainer = trainer.positive(self.positive).learning_rates(self.learning_rate).seed(self.seed);
+        trainer = self.std_errors.iter().map(kind).fold(trainer, Trainer::std_errors);
+        trainer = self.start.iter().map(|model| Init::Model(model.get().0.clone())).fold(trainer, Trainer::init);
+        trainer = self.gradient_descent.then_some(Solver::Gd).into_iter().fold(trainer, Trainer::solver);
+        trainer = self.max_iter.into_iter().fold(trainer, Trainer::max_iter);
+        trainer = self.tol.into_iter().fold(trainer, Trainer::tol);
+        trainer = self.threads.into_iter().fold(trainer, Trainer::threads);
+        Ok(trainer.device(self.device.parse()?))
+    }
+}

@@ -1,0 +1,61 @@
+//! What the GPU holds of each row besides its features: the weight, any offset, and the targets.
+
+use std::ops::Range;
+
+use wgpu::Buffer;
+
+use super::context::Gpu;
+use super::layout::Layout;
+use super::shaders::ShardHeader;
+use crate::problem::Task;
+
+/// The planes of one shard, and the header that describes them. See `rows.wgsl`.
+pub(super) struct Labels {
+    pub planes: Buffer,
+    pub header: Buffer,
+    described: ShardHeader,
+    rows: Range<usize>,
+}
+
+impl Labels {
+    /// Allocates them. `place` is the shard's first row of partial sums, and whether it adds to them.
+    pub fn new(gpu: &Gpu, layout: Layout, task: &Task<'_>, rows: Range<usize>, place: (usize, bool)) -> Self {
+        let (padded, has_offsets) = (layout.padded_rows(rows.len()), task.data.offsets.is_some());
+        let described = ShardHeader {
+            rows: rows.len() as u32,
+            tiles: rows.len().div_ceil(layout.tile_rows()) as u32,
+            first_partial: place.0 as u32,
+            accumulates: place.1.into(),
+            plane: padded as u32 / 4,
+            has_weights: 0,
+            has_offsets: has_offsets.into(),
+            loss_parameter: task.loss.parameter().map_or(0.0, |(_, value)| (value as f32).min(f32::MAX)),
+        };
+        let planes = gpu.storage(4 * padded * (1 + usize::from(has_offsets) + task.data.y.len()));
+        Self { planes, header: gpu.uniform(size_of::<ShardHeader>()), described, rows }
+    }
+
+    pub fn upload(&self, gpu: &Gpu, task: &Task<'_>) {
+        let first_target = 1 + self.described.has_offsets as usize;
+        if task.data.offsets.is_some() {
+            self.write(gpu, 1, |first, out| task.read_offsets(first, out));
+        }
+        for index in 0..task.data.y.len() {
+            self.write(gpu, first_target + index, |first, out| task.read_targets(index, first, out));
+        }
+        self.reweigh(gpu, task);
+    }
+
+    pub fn reweigh(&self, gpu: &Gpu, task: &Task<'_>) {
+        if task.data.is_weighted() {
+            self.write(gpu, 0, |first, out| task.data.read_weights(first, out));
+        }
+        gpu.write(&self.header, &[ShardHeader { has_weights: task.data.is_weighted().into(), ..self.described }]);
+    }
+
+    fn write(&self, gpu: &Gpu, plane: usize, read: impl Fn(usize, &mut [f32])) {
+        let mut values = vec![0.0; self.rows.len()];
+        read(self.rows.start, &mut values);
+        gpu.write_at(&self.planes, 16 * plane * self.described.plane as usize, &values);
+    }
+}

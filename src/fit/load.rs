@@ -1,0 +1,82 @@
+//! Checking a data set, and putting it on the device that suits the fit.
+
+use std::time::{Duration, Instant};
+
+use super::{Solver, Trainer};
+use crate::Result;
+use crate::data::{Dataset, Precision};
+use crate::engine::choice::{Choice, Job};
+use crate::engine::cpu::Cpu;
+use crate::engine::{Device, Resident, gpu};
+use crate::problem::{Loss, Task, prepare};
+use crate::solver::{Accuracy, LeastSquares, Newton};
+
+/// A data set that has been checked, measured and, for a GPU, uploaded. It can serve many fits of one loss.
+pub struct Loaded<'a> {
+    pub(crate) resident: Resident<'a>,
+    /// The data as it was given.
+    pub(super) source: &'a Dataset<'a>,
+    pub(super) loss: Loss,
+    /// The time spent on it that no report has counted yet.
+    pub(super) unreported: Duration,
+}
+
+impl Trainer {
+    /// Checks `data` and puts it on this trainer's device, for [`fit_loaded`](Self::fit_loaded).
+    ///
+    /// # Errors
+    /// As [`fit`](Self::fit), divergence aside.
+    pub fn load<'a>(&self, data: &'a Dataset<'a>) -> Result<Loaded<'a>> {
+        let started = Instant::now();
+        let (solver, cpu) = (self.check()?, Cpu::new(self.threads)?);
+        self.check_for(data)?;
+        let precision = if self.device == Device::Reference { Precision::F64 } else { self.precision_for(data) };
+        let resident = Resident::on_cpu(prepare(data, self.loss, cpu.threads)?, self.loss, cpu, precision)?;
+        self.check_inference(resident.task.outputs() * resident.task.width())?;
+        let job = Job {
+            rows: data.rows(),
+            columns: data.columns(),
+            outputs: resident.task.outputs(),
+            bytes: data.x.bytes(),
+            passes: self.expected_passes(solver, &resident.task),
+            threads: cpu.threads.count(),
+        };
+        let choice = match (self.device, self.batch_size) {
+            (Device::Auto, Some(_)) => Choice::Cpu("mini-batches run on the CPU"),
+            (device, _) => job.place(device, gpu::adapters)?,
+        };
+        let resident = resident.placed(choice, self.device == Device::Auto)?;
+        Ok(Loaded { resident, source: data, loss: self.loss, unreported: started.elapsed() })
+    }
+
+    pub(super) fn precision_for(&self, data: &Dataset<'_>) -> Precision {
+        self.precision.unwrap_or(data.x.precision())
+    }
+
+    pub(super) fn accuracy_for(&self, task: &Task<'_>) -> Accuracy {
+        Accuracy::of(&task.data, task.outputs(), self.precision_for(&task.data))
+    }
+
+    /// Whether the problem is least squares, with or without a ridge.
+    pub(super) fn is_least_squares(&self) -> bool {
+        self.loss == Loss::Squared && self.definition.penalty.l1 == 0.0 && !self.definition.positive
+    }
+
+    /// The passes that a GPU could take over. The last few, in `f64`, are the CPU's on either device.
+    fn expected_passes(&self, solver: Solver, task: &Task<'_>) -> usize {
+        let passes = match solver {
+            Solver::Auto if self.is_least_squares() => {
+                LeastSquares::plan(task, Accuracy::of(&task.data, task.outputs(), Precision::F32)).passes
+            }
+            Solver::Auto => Newton::expected_passes(task),
+            Solver::Gd => {
+                // This is a guess at its iterations, if only its tolerance stops it.
+                let typical = if self.stop_rule(Self::TOLERANCE).gradient > 0.0 { 300 } else { usize::MAX };
+                self.stop_rule(0.0).max_iterations.min(typical).saturating_mul(self.learning_rates.len().max(1))
+            }
+        };
+        // A fit along a path starts near its end, and takes about half the passes.
+        let on_paths = if self.sums_by_fold(task) { 0 } else { self.expected_fits / 2 };
+        passes.saturating_mul(1 + on_paths)
+    }
+}

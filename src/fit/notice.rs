@@ -1,0 +1,148 @@
+//! What a user should know about a fit that is no error.
+
+use std::fmt;
+
+use super::Trainer;
+use super::solve::Solved;
+use crate::data::{Dataset, Encoding, Schema};
+use crate::engine::Resident;
+use crate::problem::{Loss, Stop};
+use crate::rounded;
+
+/// Something about the data or the result that is worth knowing, but is no error.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Notice {
+    /// These features never vary.
+    Constant(Vec<String>),
+    /// Some combination of these features is constant, so many fits are equally good.
+    Collinear(Vec<String>),
+    /// There are more parameters than rows, and no penalty.
+    Underdetermined,
+    /// There were too many columns to factor and no l2 penalty, so the accuracy is an estimate.
+    AccuracyEstimated,
+    /// One of several learning rates diverged.
+    Diverged(f64),
+    /// The model gets every row right, so larger coefficients are always better.
+    Separable,
+    /// These features settle the target of some rows, so their coefficients have no finite optimum.
+    Unbounded(Vec<String>),
+    /// These coefficients have no standard error.
+    NotEstimable(Vec<String>),
+    /// The counts vary this many times as much as the Poisson loss assumes.
+    Overdispersed(f64),
+    /// The offsets fit far better as exposures.
+    OffsetIsExposure,
+    /// This many fits of a cross-validation did not converge.
+    FoldsNotConverged(usize),
+}
+
+impl fmt::Display for Notice {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const LEAST_NORM: &str = "of all equally good fits, this one has the smallest standardised coefficients";
+        const REMEDY: &str = "an l2 penalty gives a finite optimum";
+        let list = |names: &[String]| {
+            let shown: Vec<String> = names.iter().take(8).map(|name| format!("{name:?}")).collect();
+            let more = names.len() - shown.len();
+            shown.join(", ") + &if more > 0 { format!(" and {more} more") } else { String::new() }
+        };
+        match self {
+            Self::Constant(names) => write!(f, "constant, so of no use to the model: {}", list(names)),
+            Self::Collinear(names) => write!(f, "{} are collinear; {LEAST_NORM}", list(names)),
+            Self::Underdetermined => write!(f, "there are more parameters than rows; {LEAST_NORM}"),
+            Self::AccuracyEstimated => {
+                write!(
+                    f,
+                    "with this many columns the distance to the optimum is an estimate; an l2 penalty makes it a bound"
+                )
+            }
+            Self::Diverged(rate) => write!(f, "the learning rate {rate:?} diverged"),
+            Self::Separable => {
+                write!(f, "the classes are separable, so the size of the coefficients is arbitrary; {REMEDY}")
+            }
+            Self::Unbounded(names) => {
+                write!(
+                    f,
+                    "no finite estimate for {}: some rows are predicted with certainty, as when a level has no events; {REMEDY}",
+                    list(names)
+                )
+            }
+            Self::NotEstimable(names) => write!(f, "cannot be estimated, so without a standard error: {}", list(names)),
+            Self::Overdispersed(dispersion) => write!(
+                f,
+                "overdispersion: the counts vary {} times as much as the Poisson loss assumes, so classical standard errors are too small; robust ones allow for it",
+                rounded(crate::number::to_digits(*dispersion, 3))
+            ),
+            Self::OffsetIsExposure => {
+                write!(f, "the offset looks like a raw exposure, not its logarithm; if so, give it as --exposure")
+            }
+            Self::FoldsNotConverged(count) => write!(f, "{count} fits of the cross-validation did not converge"),
+        }
+    }
+}
+
+impl Trainer {
+    pub(super) fn notices(&self, resident: &Resident<'_>, schema: &Schema, solved: &Solved) -> Vec<Notice> {
+        let (data, statistics, definition) = (&resident.task.data, &resident.survey.statistics, self.definition);
+        let is_useless =
+            |&j: &usize| statistics.deviations[j] == 0.0 && (definition.intercept || statistics.means[j] == 0.0);
+        let constant: Vec<usize> = (0..data.columns()).filter(is_useless).collect();
+        let named = |features: &[usize]| {
+            let names = schema.feature_names();
+            features.iter().map(|&j| names[j].clone()).collect()
+        };
+        let parameters = data.columns() - constant.len() + usize::from(definition.intercept);
+        let mut notices = Vec::from_iter((!constant.is_empty()).then(|| Notice::Constant(named(&constant))));
+        if parameters > data.counted_rows() && definition.penalty.is_zero() && !definition.positive {
+            notices.push(Notice::Underdetermined);
+        } else if !solved.collinear.is_empty() {
+            notices.push(Notice::Collinear(named(&solved.collinear)));
+        }
+        if solved.is_diagonal && definition.penalty.l2 == 0.0 && solved.stop != Stop::Interrupted {
+            notices.push(Notice::AccuracyEstimated);
+        }
+        if solved.stop == Stop::NoOptimum {
+            notices.push(if solved.escaping.is_empty() {
+                Notice::Separable
+            } else {
+                Notice::Unbounded(blamed(schema, &solved.escaping))
+            });
+        }
+        if self.loss == Loss::Poisson
+            && schema.offset.as_ref().is_some_and(|offset| !offset.is_exposure)
+            && fits_as_exposure(data)
+        {
+            notices.push(Notice::OffsetIsExposure);
+        }
+        notices
+    }
+}
+
+/// The names of the `moved` features. Where all levels of a column move, it is the baseline that leaves them.
+fn blamed(schema: &Schema, moved: &[usize]) -> Vec<String> {
+    let (names, mut blamed, mut first) = (schema.feature_names(), Vec::new(), 0);
+    for column in &schema.columns {
+        let own = &moved[moved.partition_point(|&j| j < first)..moved.partition_point(|&j| j < first + column.width())];
+        match &column.encoding {
+            Encoding::Category { baseline: Some(baseline), levels } if own.len() == levels.len() && own.len() > 1 => {
+                blamed.push(format!("{}={baseline}", column.name));
+            }
+            _ => blamed.extend(own.iter().map(|&j| names[j].clone())),
+        }
+        first += column.width();
+    }
+    blamed
+}
+
+/// Whether counts in proportion to the offsets are clearly likelier than counts in proportion to their exponentials.
+fn fits_as_exposure(data: &Dataset<'_>) -> bool {
+    let Some(offsets) = &data.offsets else { return false };
+    let rows = || (0..data.rows()).step_by(data.rows().div_ceil(1 << 16)).filter(|&row| data.weight(row) > 0.0);
+    let likelihood = |logarithm: &dyn Fn(usize) -> f64| {
+        let top = rows().map(logarithm).fold(f64::MIN, f64::max);
+        let total = top + rows().map(|row| data.weight(row) * (logarithm(row) - top).exp()).sum::<f64>().ln();
+        rows().map(|row| data.weight(row) * data.y[0].get(row) * (logarithm(row) - total)).sum::<f64>()
+    };
+    rows().all(|row| offsets.get(row) > 0.0)
+        && likelihood(&|row| offsets.get(row).ln()) > likelihood(&|row| offsets.get(row)) + 5.0
+}

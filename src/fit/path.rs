@@ -1,0 +1,166 @@
+//! Fits along a path of penalties, each started from the last, on several splits of the rows.
+
+use std::ops::ControlFlow;
+
+use super::solve::original;
+use super::{Loaded, Solver, Trainer};
+use crate::engine::Resident;
+use crate::model::likeliest;
+use crate::objective::{LinearObjective, Units};
+use crate::problem::{Link, Penalty, Stop};
+use crate::solver::{Method, Newton, drive};
+use crate::{Error, Result};
+
+/// Rows to fit, and rows to measure the fit on.
+#[derive(Clone, Debug, Default)]
+pub struct Split {
+    /// The numbers of the rows to fit.
+    pub train: Vec<usize>,
+    /// Those of the rows to measure on.
+    pub test: Vec<usize>,
+}
+
+/// The penalties of a path. They are fitted in this order, which is fastest from strong to weak.
+#[derive(Clone, Debug, Default)]
+pub struct Path {
+    /// The penalties.
+    pub penalties: Vec<Penalty>,
+    /// Whether they go with the sum of the losses, rather than with their mean as in J. If so, each is
+    /// divided by the total weight of the rows that are fitted.
+    pub against_sum: bool,
+}
+
+/// One fit of a path.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct PathFit {
+    /// For each output in turn, its coefficients and then its intercept.
+    pub parameters: Vec<f64>,
+    /// The weighted mean of the loss on the test rows.
+    pub loss: f64,
+    /// The weighted share of them whose class is the likeliest one, if the loss has classes.
+    pub accuracy: Option<f64>,
+    /// The steps taken.
+    pub iterations: usize,
+    /// Whether it converged.
+    pub converged: bool,
+}
+
+impl Path {
+    pub(super) fn for_weight(&self, total: f64) -> impl Iterator<Item = Penalty> {
+        let divisor = if self.against_sum { total } else { 1.0 };
+        self.penalties.iter().map(move |penalty| Penalty { l1: penalty.l1 / divisor, l2: penalty.l2 / divisor })
+    }
+}
+
+impl Trainer {
+    /// For each of `splits`, a fit at each penalty of `path`, in place of this trainer's own penalty.
+    /// The data stays where it was loaded: a split only changes the weights of its rows.
+    ///
+    /// # Errors
+    /// As [`fit_loaded`](Self::fit_loaded); if a split has no weight on one side; [`Error::Interrupted`].
+    pub fn fit_paths(&self, data: &mut Loaded<'_>, splits: &[Split], path: &Path) -> Result<Vec<Vec<PathFit>>> {
+        let solver = self.check_loaded(data)?;
+        for &penalty in &path.penalties {
+            self.clone().penalty(penalty).check_for(data.source)?;
+            self.clone().penalty(penalty).check()?;
+        }
+        let (resident, rows) = (&mut data.resident, data.source.rows());
+        for (index, side) in splits.iter().flat_map(|split| [&split.train, &split.test]).enumerate() {
+            if side.iter().any(|&row| row >= rows) || side.iter().all(|&row| data.source.weight(row) == 0.0) {
+                let problem =
+                    format!("needs some of the {rows} rows, with weight, on each side of split {}", index / 2 + 1);
+                return Err(Error::option("cv", problem));
+            }
+        }
+        // Units that depend on no penalty let one Hessian serve the whole path.
+        let trainer = self.clone().penalty(Penalty::default());
+        if self.sums_by_fold(&resident.task) {
+            return trainer.fit_paths_on_sums(resident, splits, path);
+        }
+        let mut previous = Vec::new();
+        let fit_split = |split: &Split| {
+            let fits =
+                resident.with_rows(&split.train, |resident| trainer.fit_path(resident, solver, path, &previous))?;
+            let objective = trainer.objective(resident, Units::Balanced);
+            previous = fits.first().map_or(Vec::new(), |fit| fit.parameters.clone());
+            Ok(measured(&objective, fits, &split.test))
+        };
+        splits.iter().map(fit_split).collect()
+    }
+
+    /// The fits to all rows that now have weight, from the parameters `first` if there are any.
+    fn fit_path(
+        &self,
+        resident: &mut Resident<'_>,
+        solver: Solver,
+        path: &Path,
+        first: &[f64],
+    ) -> Result<Vec<PathFit>> {
+        let (task, rate) = (resident.task.clone(), self.learning_rates.first().copied());
+        let mut objective = self.objective(resident, if rate.is_some() { Units::Given } else { Units::Balanced });
+        let mut start = (!first.is_empty()).then(|| objective.units.to_scaled(first));
+        start.iter_mut().for_each(|theta| objective.clear_inactive(theta));
+        let (mut penalties, mut fits) = (path.for_weight(task.data.total_weight()).peekable(), Vec::new());
+        let mut keep = |parameters, stop, iterations| match stop {
+            Stop::Interrupted => Err(Error::Interrupted),
+            _ => Ok(fits.push(PathFit {
+                parameters,
+                loss: 0.0,
+                accuracy: None,
+                iterations,
+                converged: solver.has_converged(stop),
+            })),
+        };
+        if solver == Solver::Auto
+            && task.data.y.len() == 1
+            && let Some(&strongest) = penalties.peek()
+        {
+            objective.set_penalty(strongest);
+            let rule = self.auto_rule(&mut objective)?;
+            let mut method = Newton::new(&mut objective, self.accuracy_for(&task), start, self.seed)?;
+            for penalty in penalties {
+                method.restart(penalty)?;
+                let stop = drive(&mut method, &rule, &mut |_| self.interruption.flow())?;
+                keep(original(method.objective, &method.end(stop)), stop, method.position().iteration)?;
+            }
+            return Ok(fits);
+        }
+        for penalty in penalties {
+            let mut iterations = 0;
+            objective.set_penalty(penalty);
+            let solved = self.solve(&mut objective, solver, start, rate, &mut |progress| -> ControlFlow<()> {
+                iterations = progress.iteration;
+                self.interruption.flow()
+            })?;
+            start = Some(objective.units.to_scaled(&solved.parameters));
+            keep(solved.parameters, solved.stop, iterations)?;
+        }
+        Ok(fits)
+    }
+}
+
+/// The `fits`, with their loss and accuracy on `rows`.
+fn measured(objective: &LinearObjective<'_, '_>, mut fits: Vec<PathFit>, rows: &[usize]) -> Vec<PathFit> {
+    let (task, outputs) = (&objective.resident.task, objective.resident.task.outputs());
+    let rows: Vec<usize> = rows.iter().copied().filter(|&row| task.data.weight(row) > 0.0).collect();
+    let total: f64 = rows.iter().map(|&row| task.data.weight(row)).sum();
+    let thetas: Vec<f64> = fits.iter().flat_map(|fit| objective.units.to_scaled(&fit.parameters)).collect();
+    let (each, loss) = ((fits.len() * outputs).max(1), task.loss);
+    for rows in rows.chunks(((1 << 19) / each).max(64)).filter(|_| !thetas.is_empty()) {
+        let (scores, losses) = objective.at_rows(rows, &thetas, |score, target| loss.terms(score, target).value);
+        for (&row, (scores, losses)) in rows.iter().zip(scores.chunks(each).zip(losses.chunks(each))) {
+            let share = task.data.weight(row) / total;
+            for (fit, (scores, losses)) in fits.iter_mut().zip(scores.chunks(outputs).zip(losses.chunks(outputs))) {
+                fit.loss += share * losses.iter().sum::<f64>() * task.loss_unit;
+                if matches!(loss.link(), Link::Logit | Link::Softmax) {
+                    *fit.accuracy.get_or_insert(0.0) +=
+                        task.data.weight(row) * f64::from(likeliest(scores) as f64 == task.data.y[0].get(row));
+                }
+            }
+        }
+    }
+    // Dividing last keeps equal counts of right rows equal.
+    fits.iter_mut().for_each(|fit| fit.accuracy = fit.accuracy.map(|hits| hits / total));
+    fits
+}

@@ -1,0 +1,213 @@
+//! After each step: whether the sample and the precision still serve, and whether the fit is done.
+
+use std::f64::consts::LN_2;
+
+use super::Newton;
+use crate::Result;
+use crate::data::Precision;
+use crate::engine::DeviceKind;
+use crate::objective::{Audit, Form};
+use crate::problem::vector::norm;
+use crate::problem::{Link, Stop, StopRule};
+use crate::solver::Accuracy;
+
+/// The steps since the sample or the precision last changed.
+#[derive(Default)]
+pub(super) struct Leg {
+    steps: usize,
+    is_rough: bool,
+    /// The lowest gain expected so far, and the steps since either that or J clearly fell.
+    best: Option<f64>,
+    idle: usize,
+    /// Whether a search found no lower point, which only rounding can cause.
+    is_lost: bool,
+}
+
+impl Leg {
+    pub fn new(is_rough: bool) -> Self {
+        Self { is_rough, ..Self::default() }
+    }
+
+    /// For a sample that was drawn at some earlier point.
+    pub fn after_steps() -> Self {
+        Self { steps: 1, ..Self::default() }
+    }
+}
+
+/// What is known of the end of the fit.
+#[derive(Default)]
+pub(super) struct Ending {
+    /// The gains expected of the last few steps.
+    recent: Vec<f64>,
+    /// The steps left for the last digits of a small problem that has kept the promise.
+    polish: Option<usize>,
+    /// Whether the sample was drawn anew because steps led nowhere.
+    has_retried: bool,
+    pub is_escaping: bool,
+}
+
+impl Newton<'_, '_, '_> {
+    /// Draws a new sample if the step just taken shows a need.
+    pub(super) fn review(&mut self, length: f64, value_before: f64) -> Result<()> {
+        let leg = &mut self.leg;
+        (leg.steps, leg.is_lost) = (leg.steps + 1, length == 0.0);
+        leg.idle = if self.at.value < value_before * (1.0 - 1e-5) { 0 } else { leg.idle + 1 };
+        self.ending.recent.insert(0, self.proposal.gain);
+        self.ending.recent.truncate(2);
+        let steps = leg.steps;
+        if self.objective.is_quadratic() && steps <= 2 * self.local.passes + 4 {
+            return Ok(());
+        }
+        let has_overshot = length < 0.2 && self.caution.damping < 1.0 && self.proposal.gain > 1e-11 * self.at.value;
+        if has_overshot && !self.objective.is_quadratic() {
+            self.caution.damping = (16.0 * self.caution.damping).clamp(1.0 / 16.0, 1.0);
+            self.local.memory.clear();
+            return self.rebuild(false);
+        }
+        self.caution.damping /= if length < 1.0 { 1.0 } else { 2.0 };
+        let drift = self.local.curvature.drift(self.objective, &self.at.theta, self.caution);
+        // Drift goes by the rows of most curvature, and misses a direction that only the others hold.
+        let is_slow = steps > 2 * self.local.passes + 4 && (drift > 0.0 || self.can_enlarge());
+        let is_cheap =
+            self.accuracy == Accuracy::LastDigit && self.local.form() == Form::Whole && self.at.theta.len() <= 32;
+        if is_slow || drift > if is_cheap { 0.02 } else { 0.25 } || self.leg.is_rough && drift < 0.1 {
+            self.local.is_slow |= is_slow;
+            self.local.enlargements += i32::from(is_slow && self.can_enlarge());
+            self.rebuild(drift > 0.4)?;
+        }
+        Ok(())
+    }
+
+    fn can_enlarge(&self) -> bool {
+        self.local.curvature.sample.rows.len() < self.objective.resident.task.data.counted_rows()
+            && self.local.enlargements < 20
+    }
+
+    /// An upper estimate of J minus its optimum.
+    fn distance(&self) -> f64 {
+        let gain = self.proposal.gain;
+        match self.local.form() {
+            Form::Whole => 4.0 * gain,
+            // Classes that are often confused move together more easily than their blocks suggest.
+            // The longer a fit takes, the more so.
+            Form::ByOutput | Form::Shared => {
+                let most = self.ending.recent.iter().fold(gain, |most, gain| gain.max(most));
+                most * (self.at.iteration as f64 / 5.0).powi(2).max(10.0)
+            }
+            Form::Diagonal => gain + self.objective.distance_bound(&self.at.gradient),
+        }
+    }
+
+    /// Whether every row is on the right side of the boundary, with nothing to hold the coefficients back.
+    fn is_separated(&self) -> bool {
+        let task = &self.objective.resident.task;
+        let total = self.at.value * task.data.rows() as f64;
+        // A row on the wrong side has a loss of at least ln 2.
+        let is_right = |row| task.data.weight(row) == 0.0 || total < LN_2 * task.data.weight(row);
+        task.loss.classifies() && self.objective.definition.penalty.is_zero() && (0..task.data.rows()).all(is_right)
+    }
+
+    fn audit(&self) -> Audit {
+        let audit = self.local.curvature.audit(self.objective, &self.at.theta, &self.proposal.direction, self.caution);
+        Audit { is_escaping: audit.is_escaping && self.objective.resident.task.loss.link() != Link::Identity, ..audit }
+    }
+
+    fn go_on_in_f64(&mut self) -> Result<()> {
+        self.objective.precision = Precision::F64;
+        self.leg = Leg { steps: self.leg.steps.min(1), is_rough: self.leg.is_rough, ..Leg::default() };
+        self.measure()
+    }
+
+    /// Chooses the next direction, or says why there is no need. Where the present sample or
+    /// precision has given all that it can, a better one takes over.
+    pub(super) fn assess(&mut self, rule: &StopRule) -> Result<Option<Stop>> {
+        if self.is_separated() {
+            return Ok(Some(Stop::NoOptimum));
+        }
+        loop {
+            let Some(proposal) = self.local.propose(self.objective, &self.at, &self.smooth) else {
+                let interrupted = self.objective.interruption.is_set();
+                return Ok(Some(if interrupted { Stop::Interrupted } else { Stop::Diverged }));
+            };
+            self.proposal = proposal;
+            let (gain, form, leg) = (self.proposal.gain, self.local.form(), &mut self.leg);
+            if leg.best.is_none_or(|best| gain < best) {
+                (leg.best, leg.idle) = (Some(gain), 0);
+            }
+            let patience = match form {
+                Form::Whole => 6,
+                Form::ByOutput | Form::Shared => 100,
+                Form::Diagonal => 500,
+            };
+            let (is_fresh, is_stuck) = (leg.steps == 0, leg.is_lost || leg.idle >= patience);
+            if self.proposal.wants_more && !is_fresh {
+                self.rebuild(false)?;
+                continue;
+            }
+
+            let single = self.objective.precision == Precision::F32;
+            let tolerance = if single { Accuracy::Single } else { self.accuracy }.tolerance();
+            let (distance, allowed, floor) = (self.distance(), tolerance * self.at.value, self.rounding_floor());
+            let optimum =
+                Stop::Optimum { distance: (distance / self.at.value.max(f64::MIN_POSITIVE)).min(tolerance), tolerance };
+            let single_is_enough =
+                self.accuracy == Accuracy::Single && self.local.suits_f32() && floor <= allowed / 8.0;
+            // On the CPU a pass in f64 costs little more, so f32 is used only where it is safe.
+            let is_unsafe = !self.local.suits_f32()
+                && form != Form::Diagonal
+                && self.objective.resident.placement.kind != DeviceKind::Gpu;
+            if single && (is_stuck || is_unsafe || !single_is_enough && (distance <= allowed || gain <= 4.0 * floor)) {
+                self.go_on_in_f64()?;
+                continue;
+            }
+
+            if let Some(left) = self.ending.polish {
+                self.ending.polish = Some(left.saturating_sub(1));
+                return Ok(
+                    (left == 0 || self.leg.is_lost || gain <= floor.max(1e-26 * self.at.value)).then_some(optimum)
+                );
+            }
+            if distance <= allowed && self.local.damping > 1e-3 {
+                // Damping understates the distance.
+                self.caution.damping = 1e-3;
+                self.rebuild(false)?;
+            } else if distance <= allowed {
+                if !self.objective.is_quadratic() {
+                    let audit = self.audit();
+                    let is_bounded = form != Form::Whole && !self.objective.definition.penalty.is_zero();
+                    if audit.is_stale && !is_fresh && !is_bounded {
+                        self.rebuild(false)?;
+                        continue;
+                    }
+                    if audit.is_escaping {
+                        // One far-out row can look the same for a while. Going on tells the two apart.
+                        if self.accuracy == Accuracy::Single {
+                            self.accuracy = Accuracy::Double;
+                            continue;
+                        }
+                        if self.objective.definition.penalty.is_zero() {
+                            self.ending.is_escaping = true;
+                            return Ok(Some(Stop::NoOptimum));
+                        }
+                    }
+                }
+                if self.accuracy != Accuracy::LastDigit {
+                    return Ok(Some(optimum));
+                }
+                self.ending.polish = Some(12);
+            } else if gain <= floor && !single {
+                // Where all other rows fit exactly, J shrinks with the escaping ones, and never seems close.
+                self.ending.is_escaping = self.objective.definition.penalty.is_zero() && self.audit().is_escaping;
+                return Ok(Some(if self.ending.is_escaping { Stop::NoOptimum } else { Stop::Rounding }));
+            } else if !is_stuck {
+                return Ok(None);
+            } else if self.can_enlarge() || !std::mem::replace(&mut self.ending.has_retried, true) {
+                self.local.enlargements += 1;
+                self.local.memory.clear();
+                self.rebuild(false)?;
+            } else {
+                return Ok(Some(Stop::Stalled { gradient: norm(&self.at.gradient) / rule.gradient_unit }));
+            }
+        }
+    }
+}

@@ -1,0 +1,163 @@
+//! The quadratic model of J around the present point: a sample's Hessian, and what steps have added.
+
+use super::Proposal;
+use super::kinked::Kinked;
+use crate::Result;
+use crate::data::Precision;
+use crate::objective::sample::Plan;
+use crate::objective::{Curvature, Form, Hessian, LinearObjective, Span};
+use crate::problem::vector::dot;
+use crate::problem::{Caution, Iterate, Task};
+use crate::solver::memory::Memory;
+
+enum Model {
+    Smooth(Hessian),
+    Kinked(Kinked),
+}
+
+#[derive(Default)]
+pub(super) struct Local {
+    pub curvature: Curvature,
+    /// There is none if the fit was interrupted while it was made.
+    model: Option<Model>,
+    pub memory: Memory,
+    /// It is found when a Hessian first proves too ill-conditioned to factor.
+    pub span: Option<Span>,
+    /// The passes that the sample was sized for.
+    pub passes: usize,
+    /// How often the sample has been made larger than planned.
+    pub enlargements: i32,
+    /// Whether steps have ever taken much longer than planned.
+    pub is_slow: bool,
+    pub seed: u64,
+    /// That of the model.
+    pub damping: f64,
+    /// Whether `f32` has proved too coarse for the Hessian.
+    needs_f64: bool,
+}
+
+/// The sample for a Hessian of `columns` columns.
+pub(super) fn plan(task: &Task<'_>, columns: usize, tolerance: f64) -> Plan {
+    let (form, is_quadratic) =
+        (Form::affordable(columns + 1, task.outputs(), false), task.loss == crate::Loss::Squared);
+    let plan = Plan::new(task, columns, if is_quadratic { 1.0 } else { 3.0 }, tolerance);
+    match form {
+        Form::Whole => Plan {
+            rows: (plan.rows * task.outputs().div_ceil(2)).max(if is_quadratic { 0 } else { 8 * columns }),
+            ..plan
+        },
+        // Here the form is what limits the steps, and a larger sample would not help.
+        Form::ByOutput => Plan { rows: 4 * task.outputs() * columns.max(64), passes: 15 },
+        Form::Shared => Plan { rows: 16 * columns.max(64), passes: 30 },
+        Form::Diagonal => Plan { rows: 4096, passes: 200 },
+    }
+}
+
+impl Local {
+    pub fn new(seed: u64) -> Self {
+        Self { seed, ..Self::default() }
+    }
+
+    pub fn form(&self) -> Form {
+        match &self.model {
+            Some(Model::Smooth(hessian)) => hessian.form,
+            Some(Model::Kinked(kinked)) => kinked.form,
+            None => Form::Diagonal,
+        }
+    }
+
+    pub fn suits_f32(&self) -> bool {
+        match &self.model {
+            Some(Model::Smooth(hessian)) => hessian.suits_f32,
+            Some(Model::Kinked(kinked)) => kinked.suits_f32,
+            None => false,
+        }
+    }
+
+    /// Draws a sample at `at`, and factors it. A `rough` one is for a point that steps will soon leave far behind.
+    pub fn rebuild(
+        &mut self,
+        objective: &mut LinearObjective<'_, '_>,
+        (at, smooth): (&Iterate, &[f64]),
+        tolerance: f64,
+        caution: Caution,
+        rough: bool,
+    ) -> Result<()> {
+        let task = objective.resident.task.clone();
+        let features =
+            (!objective.coordinates.kinks.is_empty()).then(|| Kinked::working_set(objective, &at.theta, smooth));
+        let columns = features.as_ref().map_or(task.data.columns(), Vec::len);
+        let plan = plan(&task, columns, tolerance);
+        let rows = if rough { (plan.rows / 4).max(8 * columns + 64).min(plan.rows) } else { plan.rows } as f64;
+        let rows = (rows * 3_f64.powi(self.enlargements)) as usize;
+        let rows = if rows > task.data.rows() / 2 { task.data.rows() } else { rows };
+        (self.passes, self.seed, self.model) = (plan.passes, self.seed.wrapping_add(1), None);
+        self.damping = caution.damping;
+        let draw = |objective: &mut LinearObjective<'_, '_>, span: Option<&Span>| {
+            let pinned = span.map_or(&[][..], |span| &span.rows.telling_rows);
+            Curvature::draw(objective, &at.theta, (rows, self.seed), pinned, caution)
+        };
+        self.curvature = draw(objective, self.span.as_ref())?;
+        let precision = if self.needs_f64 { Precision::F64 } else { Precision::F32 };
+
+        if let Some(features) = features {
+            self.model = Kinked::new(objective, &self.curvature, &features, precision, self.is_slow).map(Model::Kinked);
+            self.memory.clear();
+        } else {
+            let form = match Form::affordable(task.width(), task.outputs(), self.is_slow) {
+                // With no slopes yet, the blocks differ only by a factor.
+                Form::ByOutput if rough && at.iteration == 0 => Form::Shared,
+                form => form,
+            };
+            let count = self.curvature.sample.rows.len();
+            let is_wide = rows >= task.data.rows()
+                && (task.outputs() == 1 || form != Form::Whole)
+                && 2 * count < columns
+                && count * columns * task.outputs() <= 1 << 27
+                && count <= 2048;
+            let mut hessian = is_wide.then(|| Hessian::of_few_rows(objective, &self.curvature)).flatten();
+            for precision in [Precision::F32, Precision::F64].into_iter().filter(|&own| own >= precision) {
+                hessian =
+                    hessian.or_else(|| Hessian::new(objective, &self.curvature, form, precision, self.span.as_ref()));
+            }
+            if hessian.is_none() && self.span.is_none() {
+                let span = self.span.insert(Span::new(objective, rows, self.seed));
+                self.curvature = draw(objective, Some(span))?;
+                hessian = Hessian::new(objective, &self.curvature, form, Precision::F64, Some(span));
+            }
+            self.model = hessian.map(Model::Smooth);
+            if self.form() == Form::Whole {
+                self.memory.clear();
+            }
+        }
+        self.needs_f64 = !self.suits_f32();
+        Ok(())
+    }
+
+    /// Takes on the objective's present penalty. Returns whether the sample's Hessian still serves.
+    pub fn penalise(&mut self, objective: &LinearObjective<'_, '_>) -> bool {
+        match (&mut self.model, objective.coordinates.kinks.is_empty()) {
+            (Some(Model::Smooth(hessian)), true) => hessian.factor(objective, self.span.is_some()),
+            (Some(Model::Kinked(kinked)), false) => {
+                kinked.penalise(objective);
+                true
+            }
+            _ => false,
+        }
+    }
+
+    pub fn propose(&mut self, objective: &LinearObjective<'_, '_>, at: &Iterate, smooth: &[f64]) -> Option<Proposal> {
+        Some(match self.model.as_mut()? {
+            Model::Kinked(kinked) => kinked.propose(at, smooth, &self.memory),
+            Model::Smooth(hessian) => {
+                let apply = |vector: &mut [f64]| hessian.apply(objective, vector);
+                let scale = if hessian.form == Form::Whole { None } else { self.memory.scale(apply) };
+                let direction = self.memory.direction(smooth, |vector| {
+                    apply(vector);
+                    vector.iter_mut().for_each(|entry| *entry *= scale.unwrap_or(1.0));
+                });
+                Proposal { gain: dot(smooth, &direction).abs() / 2.0, direction, wants_more: false }
+            }
+        })
+    }
+}

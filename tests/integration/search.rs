@@ -1,0 +1,68 @@
+//! Cross-validation gives what fitting each fold by itself would.
+
+use approx::assert_relative_eq;
+use downslope::{Dataset, Device, Loss, Path, Penalty, Search, Split, Trainer};
+use ndarray::{Axis, aview1};
+
+use crate::losses::{distance, drawn};
+use crate::support::{Folder, Problem, devices};
+
+#[test]
+fn a_path_on_weighted_rows_matches_fits_to_copies_of_them() {
+    let penalties = [(0.05, 0.0), (0.0, 0.1), (1e-3, 1e-3)].map(|(l1, l2)| Penalty { l1, l2 });
+    let path = Path { penalties: penalties.into(), against_sum: false };
+    let split = |fold: usize| {
+        let (test, train) = (0..600).partition(|row| row % 3 == fold);
+        Split { train, test }
+    };
+    let splits = [0, 1, 2].map(split);
+    for loss in [Loss::Squared, Loss::Logistic, Loss::Multinomial, Loss::Poisson] {
+        let problem = drawn(Problem::new(600, 6), loss, 3, 1.0, 0.0);
+        let copy =
+            |rows: &[usize]| Dataset::new(problem.x.select(Axis(0), rows), problem.y.select(Axis(0), rows)).unwrap();
+        for device in devices() {
+            let (trainer, data) = (Trainer::new().loss(loss).device(device), problem.dataset());
+            let paths = trainer.fit_paths(&mut trainer.load(&data).unwrap(), &splits, &path).unwrap();
+            for (found, penalty) in paths[1].iter().zip(penalties) {
+                let model = trainer.clone().penalty(penalty).fit(&copy(&splits[1].train)).unwrap().model;
+                let metrics = model.evaluate(&copy(&splits[1].test)).unwrap();
+                let expected = metrics
+                    .log_loss
+                    .or(metrics.deviance.or(metrics.rmse.map(|rmse| rmse * rmse)).map(|twice| twice / 2.0));
+                assert_relative_eq!(found.loss, expected.unwrap(), max_relative = 1e-7);
+                approx::assert_abs_diff_eq!(
+                    aview1(&found.parameters[..6]),
+                    aview1(&model.coefficients()[..6]),
+                    epsilon = 1e-7
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn a_search_refits_at_a_best_penalty_inside_its_grid() {
+    for (loss, search) in [(Loss::Squared, Search::l1(5)), (Loss::Logistic, Search::l2(4))] {
+        let problem = drawn(Problem::new(150, 40), loss, 1, 5.0, 0.0);
+        let fit = problem.fit(&Trainer::new().loss(loss).cv(search), Device::Cpu);
+        let found = fit.report.cross_validation.as_ref().unwrap();
+        assert!((1..found.points.len() - 1).contains(&found.best) && found.not_converged == 0, "{found:?}");
+        assert_eq!(fit.report.penalty, found.points[found.best].penalty);
+        assert!(distance(&problem, &fit) < 1e-13);
+    }
+}
+
+#[test]
+fn a_search_of_the_squared_loss_reads_the_rows_once() {
+    let (problem, trainer) = (Problem::new(50_000, 20), Trainer::new().cv(Search::l1(10)));
+    assert!(problem.fit(&trainer, Device::Cpu).report.passes < 12);
+}
+
+#[test]
+fn the_command_reports_and_plots_the_curve() {
+    let folder = Folder::new();
+    let fit = folder.json("train penguins.csv --target sex --cv 5 --plot fit.svg");
+    assert_eq!(fit["cv"]["points"][fit["cv"]["best"].as_u64().unwrap() as usize]["l2"], fit["l2"]);
+    assert!(folder.read("fit.svg").contains("l2"));
+    folder.fails("train penguins.csv --target sex --cv 1", 2, &["--cv"]);
+}
