@@ -6,15 +6,11 @@ It writes a table of 50 features and a target as CSV and as Parquet in a tempora
 predicts from each. It prints the median time and the peak memory, and checks that the results agree. Unix only.
 """
 
-import argparse
 import json
-import os
-import statistics
-import subprocess
 import sys
-import tempfile
-import time
 from pathlib import Path
+
+from processes import arguments, race, run, scratch_folder
 
 WRITE = """
 import sys, numpy as np, polars as pl
@@ -42,15 +38,6 @@ getattr(pl, "scan_" + sys.argv[1])("data." + sys.argv[1]).select(prediction=scor
 """
 
 
-def run(command: list[str], folder: Path) -> tuple[float, float]:
-    """Return the seconds and the peak megabytes of a command."""
-    started = time.perf_counter()
-    _, status, usage = os.wait4(subprocess.Popen(command, cwd=folder).pid, 0)
-    if status:
-        sys.exit(f"{command[0]} failed")
-    return time.perf_counter() - started, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
-
-
 def check_agreement(folder: Path) -> None:
     model, theirs = (json.loads((folder / name).read_text()) for name in ("model.json", "peer.json"))
     pairs = list(
@@ -64,14 +51,11 @@ def check_agreement(folder: Path) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = arguments(__doc__)
     parser.add_argument("--rows", type=int, default=1_000_000)
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--command", type=Path, default=Path("target/release/downslope"))
     options = parser.parse_args()
-    ours = str(options.command.resolve())
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
+    ours = options.command
+    with scratch_folder() as folder:
         run([sys.executable, "-c", WRITE, str(options.rows)], folder)
         for kind in ("csv", "parquet"):
             data = f"data.{kind}"
@@ -80,16 +64,8 @@ def main() -> None:
                 "predict": ([ours, "predict", "model.json", data, "-o", "ours.csv"], PREDICT),
             }
             for task, (command, script) in tasks.items():
-                pair = (command, [sys.executable, "-c", script, kind])
-                rounds = [[run(contestant, folder) for contestant in pair] for _ in range(options.rounds)]
-                seconds = [statistics.median(runs[k][0] for runs in rounds) for k in (0, 1)]
-                peaks = [max(runs[k][1] for runs in rounds) for k in (0, 1)]
-                print(
-                    f"{task:8}{kind:8}{(folder / data).stat().st_size / 1e6:6.0f} MB:"
-                    f"  downslope {seconds[0]:5.2f} s, {peaks[0]:5.0f} MB"
-                    f"  Polars {seconds[1]:5.2f} s, {peaks[1]:5.0f} MB  {seconds[1] / seconds[0]:4.1f}x",
-                    flush=True,
-                )
+                line = race(command, "Polars", [sys.executable, "-c", script, kind], folder, options.rounds)
+                print(f"{task:8}{kind:8}{(folder / data).stat().st_size / 1e6:6.0f} MB:  {line}", flush=True)
             check_agreement(folder)
 
 

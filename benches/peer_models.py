@@ -1,4 +1,4 @@
-"""The problems and the contestants of `peers.py --tasks models`: the other losses, the lasso, and searches."""
+"""The problems and the contestants of `peers.py --tasks models`: the other losses, the lasso, searches, and sparse rows."""
 
 import gzip
 import warnings
@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 from scipy.special import expit, logsumexp, xlogy
 from sklearn import linear_model
 from sklearn.utils import gen_batches
@@ -18,6 +19,8 @@ import downslope
 
 FASHION = Path("/usr/share/datasets/fashion-mnist")
 TOLERANCES = (1e-2, 1e-3, 1e-4, 1e-5, 1e-6, 1e-7, 1e-8)
+# It penalises the intercept too, which on many rows moves J by less than the margin.
+LIBLINEAR = partial(linear_model.LogisticRegression, solver="liblinear", max_iter=5000)
 
 #: Makes an estimator, given a tolerance.
 Maker = Callable[..., Any]
@@ -142,6 +145,41 @@ def logistic_search(x: np.ndarray, random: np.random.Generator) -> Match:
     )
 
 
+def power_law(rows: int, columns: int, kind: str, seed: int) -> Any:
+    """About 40 entries a row, in columns whose frequencies fall as one over their rank."""
+    random, frequencies = np.random.default_rng(seed), np.cumsum(1 / np.arange(10, columns + 10))
+    starts = np.append(0, random.poisson(41, rows).cumsum()).astype(np.int32)
+    ranks = np.searchsorted(frequencies, random.random(starts[-1]) * frequencies[-1])
+    values = random.exponential(size=starts[-1]).astype(np.float32 if kind == "f32" else np.float64) / 9
+    x = sparse.csr_matrix((values, random.permutation(columns).astype(np.int32)[ranks], starts), (rows, columns))
+    x.sum_duplicates()
+    return x
+
+
+def sparse_logistic(x: Any, random: np.random.Generator) -> Match:
+    match = classifier(x, coin_flips(x, random), "lbfgs newton-cg sag saga")
+    match.peers.pop("glum", None)
+    for name, dual in (("primal", False), ("dual", True)):
+        match.peers[f"scikit-learn liblinear {name}"] = partial(LIBLINEAR, dual=dual)
+    return match
+
+
+def sparse_ridge(x: Any, random: np.random.Generator) -> Match:
+    y = np.asarray(signal(x, 1, 2, random)[:, 0] + random.standard_normal(x.shape[0]), x.dtype)
+    peers = solvers(linear_model.Ridge, "sparse_cg lsqr")
+    return Match(x, y, "squared", downslope.Ridge(), peers, lambda _: (0, 1 / len(y)))
+
+
+def sparse_l1(x: Any, random: np.random.Generator) -> Match:
+    y, l1 = coin_flips(x, random), 1 / x.shape[0]
+    peers: dict[str, Maker] = {"scikit-learn liblinear": partial(LIBLINEAR, l1_ratio=1)}
+    if find_spec("skglm"):
+        from skglm import SparseLogisticRegression
+
+        peers["skglm"] = partial(SparseLogisticRegression, l1, max_iter=200)
+    return Match(x, y, "logistic", downslope.LogisticRegression(l1_ratio=1), peers, lambda _: (l1, 0))
+
+
 def fashion() -> Iterator[tuple[str, Match]]:
     """Zalando's Fashion-MNIST, from Debian's package dataset-fashion-mnist."""
     if not FASHION.exists():
@@ -165,4 +203,7 @@ MODELS: dict[str, tuple[Callable[[np.ndarray, np.random.Generator], Match], int,
     "lasso": (lasso, 100_000, 512),
     "lasso-cv": (lasso_search, 100_000, 512),
     "logistic-cv": (logistic_search, 400_000, 128),
+    "sparse-logistic": (sparse_logistic, 500_000, 200_000),
+    "sparse-ridge": (sparse_ridge, 500_000, 200_000),
+    "sparse-l1": (sparse_l1, 500_000, 200_000),
 }

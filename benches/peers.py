@@ -20,7 +20,7 @@ from pathlib import Path
 import numpy as np
 from peer_chart import draw
 from peer_contestants import Contestant, Problem, fitters, iterators, missing_peers, predictors
-from peer_models import MODELS, TOLERANCES, Match, fashion
+from peer_models import MODELS, TOLERANCES, Match, fashion, power_law
 
 import downslope
 
@@ -129,7 +129,8 @@ def matches(kind: str, options: argparse.Namespace) -> Iterator[tuple[str, Match
             continue
         make, *shape = MODELS[model]
         rows, columns = map(int, options.shape.split("x")) if options.shape else shape
-        x = make_problem(rows, columns, kind, options.seed).x
+        size = (rows, columns, kind, options.seed)
+        x = power_law(*size) if model.startswith("sparse") else make_problem(*size).x
         yield f"{model}, {rows:,} x {columns:,}, {kind}", make(x, np.random.default_rng(options.seed + 1))
 
 

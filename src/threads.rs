@@ -1,5 +1,6 @@
 //! The threads that CPU work runs on.
 
+use std::cell::Cell;
 use std::sync::{Mutex, PoisonError};
 
 use rayon::prelude::*;
@@ -13,7 +14,33 @@ use crate::{Error, Result};
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Threads(&'static ThreadPool);
 
+thread_local! {
+    static LENT: Cell<Option<Threads>> = const { Cell::new(None) };
+}
+
+/// Takes back what [`Threads::lend`] lent.
+pub(crate) struct Loan(Option<Threads>);
+
+impl Drop for Loan {
+    fn drop(&mut self) {
+        LENT.set(self.0);
+    }
+}
+
 impl Threads {
+    /// Lets this thread's arithmetic on long vectors use the pool, without each call being handed it.
+    pub fn lend(self) -> Loan {
+        Loan(LENT.replace(Some(self)))
+    }
+
+    /// As [`map`](Self::map) on the pool that was lent, or in turn if none was.
+    pub fn map_on_lent<J: Send, R: Send>(jobs: impl Iterator<Item = J>, work: impl Fn(J) -> R + Sync) -> Vec<R> {
+        match LENT.get() {
+            Some(threads) => threads.map(jobs, work),
+            None => jobs.map(work).collect(),
+        }
+    }
+
     /// The pool of `count` threads, or of one thread a core.
     pub fn new(count: Option<usize>) -> Result<Self> {
         static POOLS: Mutex<Vec<(u32, Option<usize>, Threads)>> = Mutex::new(Vec::new());

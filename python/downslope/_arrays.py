@@ -15,8 +15,8 @@ from . import _core
 _FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
 
 
-def as_floats(values: ArrayLike, name: str, *, ensure_2d: bool, estimator: object = None) -> NDArray[Any]:
-    """Return `values` itself if it is an array of float32 or float64, and otherwise a converted copy."""
+def as_floats(values: ArrayLike, name: str, *, ensure_2d: bool, estimator: object = None) -> Any:
+    """Return `values` itself if it is an array or a compressed sparse matrix of floats, and otherwise a converted copy."""
     dimensions = (2,) if ensure_2d else (1, 2)
     if type(values) is np.ndarray and values.dtype in _FLOATS and values.ndim in dimensions and values.size:
         array = values
@@ -25,13 +25,14 @@ def as_floats(values: ArrayLike, name: str, *, ensure_2d: bool, estimator: objec
     else:
         array = check_array(
             values,
+            accept_sparse=["csr", "csc"] if ensure_2d else False,
             dtype=list(_FLOATS),
             ensure_2d=ensure_2d,
             ensure_all_finite=False,
             input_name=name,
             estimator=estimator,
         )
-    return array if array.flags.aligned else array.copy()
+    return array if not isinstance(array, np.ndarray) or array.flags.aligned else array.copy()
 
 
 def as_row_values(values: ArrayLike | None, name: str, rows: int) -> NDArray[Any] | None:
@@ -40,7 +41,7 @@ def as_row_values(values: ArrayLike | None, name: str, rows: int) -> NDArray[Any
         return None
     if np.isscalar(values):
         return np.full(rows, values, dtype=np.float64)
-    array = as_floats(values, name, ensure_2d=False)
+    array: NDArray[Any] = as_floats(values, name, ensure_2d=False)
     if array.shape != (rows,):
         raise ValueError(f"{name}.shape == {array.shape}, expected {(rows,)}")
     return array

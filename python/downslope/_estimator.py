@@ -68,6 +68,11 @@ class LinearEstimator(BaseEstimator):
         self._check_fitted()
         self._present_model().save(path)
 
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "coef_")
 

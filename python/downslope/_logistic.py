@@ -31,8 +31,8 @@ class _Classifier(ClassifierMixin, LinearEstimator):
 
         Parameters
         ----------
-        X : array-like of shape (n_samples, n_features)
-            Contiguous float32 and float64 arrays are used in place and never changed.
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            Contiguous float32 and float64 arrays, and CSR matrices, are used in place and never changed.
         y : array-like of shape (n_samples,)
             Labels. A class whose rows have no weight is left out of ``classes_``.
         sample_weight : array-like of shape (n_samples,), optional

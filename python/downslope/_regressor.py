@@ -25,8 +25,8 @@ class LinearRegressor(RegressorMixin, LinearEstimator):
 
         Parameters
         ----------
-        X : array-like of shape (n_samples, n_features)
-            Contiguous float32 and float64 arrays are used in place and never changed.
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            Contiguous float32 and float64 arrays, and CSR matrices, are used in place and never changed.
         y : array-like of shape (n_samples,) or (n_samples, n_targets)
         sample_weight : array-like of shape (n_samples,), optional
         offset : array-like of shape (n_samples,), optional

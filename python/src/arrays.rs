@@ -1,13 +1,57 @@
-//! NumPy arrays of either precision, borrowed in place.
+//! NumPy arrays and SciPy matrices of either precision, borrowed in place.
 
-use downslope::{Dataset, Matrix, Result, Vector};
-use numpy::{PyReadonlyArray1, PyReadonlyArray2};
+use downslope::{Dataset, Error, Matrix, Real, Result, Vector};
+use numpy::{Element, PyReadonlyArray1, PyReadonlyArray2};
 use pyo3::prelude::*;
 
 #[derive(FromPyObject)]
 pub enum Matrix2<'py> {
     F64(PyReadonlyArray2<'py, f64>),
     F32(PyReadonlyArray2<'py, f32>),
+    Sparse(Compressed<'py>),
+}
+
+/// One of SciPy's matrices, in the format CSR or CSC.
+#[derive(FromPyObject)]
+pub struct Compressed<'py> {
+    format: String,
+    shape: (usize, usize),
+    indptr: Indices<'py>,
+    indices: Indices<'py>,
+    data: Vector1<'py>,
+}
+
+#[derive(FromPyObject)]
+enum Indices<'py> {
+    Narrow(PyReadonlyArray1<'py, i32>),
+    Wide(PyReadonlyArray1<'py, i64>),
+}
+
+impl Compressed<'_> {
+    fn view(&self) -> Result<Matrix<'_>> {
+        match &self.data {
+            Vector1::F64(values) => self.with(contiguous(values)?),
+            Vector1::F32(values) => self.with(contiguous(values)?),
+        }
+    }
+
+    fn with<'a, T: Real>(&'a self, values: &'a [T]) -> Result<Matrix<'a>> {
+        let (rows, columns) = self.shape;
+        let starts: Vec<usize> = match &self.indptr {
+            Indices::Narrow(starts) => starts.as_array().iter().map(|&start| start as usize).collect(),
+            Indices::Wide(starts) => starts.as_array().iter().map(|&start| start as usize).collect(),
+        };
+        match (&self.indices, self.format == "csr") {
+            (Indices::Narrow(indices), true) => Matrix::csr(columns, starts, contiguous(indices)?, values),
+            (Indices::Wide(indices), true) => Matrix::csr(columns, starts, contiguous(indices)?, values),
+            (Indices::Narrow(indices), false) => Matrix::csc(rows, starts, contiguous(indices)?, values),
+            (Indices::Wide(indices), false) => Matrix::csc(rows, starts, contiguous(indices)?, values),
+        }
+    }
+}
+
+fn contiguous<'a, T: Element>(array: &'a PyReadonlyArray1<'_, T>) -> Result<&'a [T]> {
+    array.as_slice().map_err(|_| Error::Shape("the arrays of the sparse matrix are strided; pass X.copy()".into()))
 }
 
 impl Matrix2<'_> {
@@ -15,6 +59,7 @@ impl Matrix2<'_> {
         Ok(match self {
             Self::F64(array) => array.as_array().into(),
             Self::F32(array) => array.as_array().into(),
+            Self::Sparse(matrix) => matrix.view()?,
         })
     }
 }

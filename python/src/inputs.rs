@@ -19,11 +19,12 @@ pub struct Data<'py> {
 
 impl Data<'_> {
     pub fn dataset(&self) -> Result<Dataset<'_>> {
-        let mut data = self.y.with(self.x.view()?)?;
+        let x = self.x.view()?;
+        let columns =
+            self.feature_names.as_ref().map_or_else(|| Schema::of_matrix(&x, 1), |names| Schema::numeric("", names));
+        let mut data = self.y.with(x)?;
         data = self.weights.iter().map(Vector1::view).try_fold(data, Dataset::with_weights)?;
         data = self.offsets.iter().map(Vector1::view).try_fold(data, Dataset::with_offsets)?;
-        let columns = self.feature_names.as_ref().map(|names| Schema::numeric("", names));
-        let columns = columns.unwrap_or_else(|| Schema::unnamed(data.columns(), 1));
         data.with_schema(Schema { targets: self.target_names.clone(), classes: self.classes.clone(), ..columns })
     }
 }

@@ -11,7 +11,7 @@ use crate::{Error, Loss, Offset};
 #[derive(clap::Args)]
 #[command(next_help_heading = "Columns")]
 pub struct Columns {
-    /// The column to predict, or several as A,B. Those of a .npy or a file with no header are c1, c2, ...
+    /// The column to predict, or several as A,B. Those of a .npy or a file with no header are c1, c2, ... LIBSVM files need none
     #[arg(long, value_name = "COLUMN")]
     target: Vec<String>,
     /// A .npy file of targets, in place of a column
@@ -55,9 +55,6 @@ impl Columns {
         loss: Option<Loss>,
         penalised: bool,
     ) -> anyhow::Result<TrainingData> {
-        if self.target.is_empty() && self.target_file.is_none() {
-            return Err(Error::option("target", "must name the column to predict (or give --target-file)").into());
-        }
         if self.exposure.is_some() && loss.is_none_or(|loss| loss.link() == Link::Identity) {
             return Err(Error::option("exposure", "needs --loss poisson, gamma, tweedie or logistic").into());
         }
@@ -107,6 +104,9 @@ pub struct Format {
     /// The form of dates that are not ISO 8601, such as %d/%m/%Y
     #[arg(long, value_name = "PATTERN")]
     date_format: Option<String>,
+    /// The index that LIBSVM files give the first column of the matrix that a model was fitted on
+    #[arg(long, value_name = "0|1", value_parser = clap::value_parser!(u8).range(..=1))]
+    index_base: Option<u8>,
 }
 
 fn delimiter(text: &str) -> Result<u8, &'static str> {
@@ -128,6 +128,7 @@ impl Format {
             encoding: self.encoding.clone(),
             missing_values: self.missing_values.clone(),
             date_format: self.date_format.clone(),
+            index_base: self.index_base.map(usize::from),
             threads,
         }
     }

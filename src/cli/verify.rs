@@ -77,7 +77,7 @@ fn row(check: &Check) -> Vec<String> {
         format!("{engine} {}", if check.precision == Precision::F32 { "f32" } else { "f64" }),
         if check.outputs > 1 { format!("{} of {}", check.loss, check.outputs) } else { check.loss.into() },
         check.rows.to_string(),
-        check.columns.to_string(),
+        format!("{}{}", if check.sparse { "sparse " } else { "" }, check.columns),
         format!("{:.1e}", check.gradient_error),
         format!("{:.1e}", check.iterate_error),
         format!("{:.0e}", check.tolerance),

@@ -179,7 +179,7 @@ impl<'a> Dataset<'a> {
     }
 
     pub(crate) fn schema(&self) -> Schema {
-        self.schema.as_deref().cloned().unwrap_or_else(|| Schema::unnamed(self.columns(), self.y.len()))
+        self.schema.as_deref().cloned().unwrap_or_else(|| Schema::of_matrix(&self.x, self.y.len()))
     }
 
     /// The column of the offsets, if there are any.

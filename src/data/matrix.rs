@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use ndarray::{Array1, Array2, ArrayView1, ArrayView2};
 
-use super::{Precision, Real};
+use super::{Indices, Pattern, Precision, Real};
 
 /// Contiguous numbers of either precision.
 #[derive(Clone, Debug)]
@@ -14,6 +14,7 @@ pub enum Values<'a> {
 }
 
 impl Values<'_> {
+    #[inline(always)]
     fn get(&self, index: usize) -> f64 {
         match self {
             Self::F32(values) => values[index].into(),
@@ -57,12 +58,15 @@ impl Order {
 /// A matrix of `f32` or `f64`, made with `into()` from an ndarray view or array.
 ///
 /// Row-major and column-major memory is used in place. Any other view is copied once.
+/// A sparse one is made with `try_into()` from a view of a [`sprs`] matrix, or by [`csr`](Self::csr) or [`csc`](Self::csc).
 #[derive(Clone, Debug)]
 pub struct Matrix<'a> {
     pub(crate) values: Values<'a>,
+    /// Only a sparse matrix has one.
+    pub(crate) pattern: Option<Pattern<'a>>,
     pub(crate) order: Order,
-    rows: usize,
-    columns: usize,
+    pub(super) rows: usize,
+    pub(super) columns: usize,
 }
 
 impl<'a> Matrix<'a> {
@@ -70,7 +74,7 @@ impl<'a> Matrix<'a> {
         assert_eq!(values.len(), rows * columns);
         // A single column is both; its rows are too short for the row-major kernels to shine.
         let order = if columns == 1 { Order::ColumnMajor } else { order };
-        Self { values: T::erase(values), order, rows, columns }
+        Self { values: T::erase(values), pattern: None, order, rows, columns }
     }
 
     /// The number of rows.
@@ -93,29 +97,62 @@ impl<'a> Matrix<'a> {
 
     /// The same matrix, borrowed.
     pub fn view(&self) -> Matrix<'_> {
-        Matrix { values: self.values.borrowed(), ..*self }
+        Matrix { values: self.values.borrowed(), pattern: self.pattern.as_ref().map(Pattern::view), ..*self }
+    }
+
+    /// Whether it stores only some of its values.
+    pub fn is_sparse(&self) -> bool {
+        self.pattern.is_some()
+    }
+
+    /// The number of values that it stores.
+    pub(crate) fn stored(&self) -> usize {
+        self.pattern.as_ref().map_or(self.rows * self.columns, |pattern| pattern.starts[self.rows])
     }
 
     pub(crate) fn bytes(&self) -> usize {
-        self.rows * self.columns * self.precision().bytes()
+        let index = |pattern: &Pattern<'_>| if let Indices::Wide(_) = pattern.indices { 8 } else { 4 };
+        self.stored() * (self.precision().bytes() + self.pattern.as_ref().map_or(0, index))
     }
 
     pub(crate) fn get(&self, row: usize, column: usize) -> f64 {
+        if self.is_sparse() {
+            return self.entries(row).find(|entry| entry.0 == column).map_or(0.0, |entry| entry.1);
+        }
         let (down, across) = self.order.strides(self.rows, self.columns);
         self.values.get(row * down + column * across)
+    }
+
+    /// The columns and the values that a sparse matrix stores for `row`.
+    #[inline(always)]
+    pub(crate) fn entries(&self, row: usize) -> impl Iterator<Item = (usize, f64)> {
+        let pattern = self.pattern.as_ref().expect("the matrix is sparse");
+        pattern.positions(row).map(|at| (pattern.column(at), self.values.get(at)))
+    }
+
+    /// The same matrix with every value stored, which must be few.
+    pub(crate) fn to_dense(&self) -> Matrix<'_> {
+        if !self.is_sparse() {
+            return self.view();
+        }
+        let mut dense = Array2::zeros((self.rows, self.columns));
+        (0..self.rows).for_each(|row| self.entries(row).for_each(|(j, value)| dense[(row, j)] = value));
+        dense.into()
     }
 
     /// Fails on the first NaN or infinity. This is a slow scan: call it once a pass has shown one.
     pub(crate) fn check_finite(&self) -> crate::Result<()> {
         let Some(index) = self.values.first_not_finite() else { return Ok(()) };
-        let (row, column) = match self.order {
-            Order::RowMajor => (index / self.columns, index % self.columns),
-            Order::ColumnMajor => (index % self.rows, index / self.rows),
+        let (row, column) = match (&self.pattern, self.order) {
+            (Some(pattern), _) => (pattern.starts.partition_point(|&start| start <= index) - 1, pattern.column(index)),
+            (None, Order::RowMajor) => (index / self.columns, index % self.columns),
+            (None, Order::ColumnMajor) => (index % self.rows, index / self.rows),
         };
         Err(crate::Error::NotFinite { array: "X", row, column: Some(column), value: self.get(row, column) })
     }
 
     pub(crate) fn dense<'v, T>(&self, values: &'v [T]) -> Dense<'v, T> {
+        assert!(!self.is_sparse());
         Dense { values, rows: self.rows, columns: self.columns, order: self.order }
     }
 }

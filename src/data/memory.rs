@@ -3,9 +3,16 @@
 
 /// An empty vector with room for `capacity` values.
 pub(super) fn allocate<T>(capacity: usize) -> Vec<T> {
-    let values = Vec::<T>::with_capacity(capacity);
-    if capacity * size_of::<T>() >= 4 << 20 {
-        advise_huge_pages(values.as_ptr().addr(), capacity * size_of::<T>());
+    advised(Vec::with_capacity(capacity))
+}
+
+pub(crate) fn zeros(length: usize) -> Vec<f64> {
+    advised(vec![0.0; length])
+}
+
+fn advised<T>(values: Vec<T>) -> Vec<T> {
+    if values.capacity() * size_of::<T>() >= 4 << 20 {
+        advise_huge_pages(values.as_ptr().addr(), values.capacity() * size_of::<T>());
     }
     values
 }

@@ -1,19 +1,24 @@
 //! Training data in memory: matrices, their column names, and their statistics.
 
+mod centring;
 mod classes;
 mod dataset;
 mod matrix;
 mod memory;
 mod real;
 mod schema;
+mod sparse;
 mod statistics;
 pub(crate) mod synthetic;
 
+pub(crate) use centring::{Centring, SparseRows, Stored, with_sparse};
 pub use classes::ClassWeights;
 pub(crate) use classes::MAX_OUTPUTS;
 pub use dataset::Dataset;
 pub(crate) use matrix::{Dense, Order, Values, with_dense};
 pub use matrix::{Matrix, Vector};
+pub(crate) use memory::zeros;
 pub use real::{Precision, Real};
 pub use schema::{Column, Conventions, Encoding, Offset, Schema};
+pub(crate) use sparse::{Entries, Indices, MAX_SPARSE_COLUMNS, Pattern};
 pub(crate) use statistics::{Scaling, Statistics};

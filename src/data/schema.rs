@@ -85,6 +85,14 @@ pub enum Encoding {
         /// The levels that have one.
         levels: Vec<String>,
     },
+    /// The `index:value` pairs of a sparse row: one feature an index, named by it.
+    Entries {
+        /// The index of the first feature in a LIBSVM file: 0 or 1. A model of a matrix does not
+        /// know it, and names its features `c1`, `c2`, ...
+        base: Option<usize>,
+        /// The number of features.
+        count: usize,
+    },
 }
 
 impl Column {
@@ -93,6 +101,7 @@ impl Column {
         match &self.encoding {
             Encoding::Number | Encoding::Date => 1,
             Encoding::Category { levels, .. } => levels.len(),
+            Encoding::Entries { count, .. } => *count,
         }
     }
 }
@@ -106,13 +115,31 @@ impl Schema {
     }
 
     /// The schema of an array: its columns are `c1`, `c2`, ..., and its targets `y`, or `y1`, `y2`, ...
-    pub fn unnamed(columns: usize, targets: usize) -> Self {
+    fn unnamed(columns: usize, targets: usize) -> Self {
         let conventions = Conventions { unnamed_columns: Some(columns), ..Conventions::default() };
         Self {
             targets: Self::default_targets(targets),
             conventions,
             ..Self::numeric("", (0..columns).map(Self::default_name))
         }
+    }
+
+    /// The schema of `x`, which has no names.
+    pub fn of_matrix(x: &super::Matrix<'_>, targets: usize) -> Self {
+        if !x.is_sparse() {
+            return Self::unnamed(x.columns(), targets);
+        }
+        let column =
+            Column { name: Self::ENTRIES.into(), encoding: Encoding::Entries { base: None, count: x.columns() } };
+        Self { columns: vec![column], conventions: Conventions::default(), ..Self::unnamed(0, targets) }
+    }
+
+    /// The name of the column that holds the entries of sparse rows.
+    pub(crate) const ENTRIES: &str = "features";
+
+    /// Whether the features are the entries of sparse rows.
+    pub(crate) fn has_entries(&self) -> bool {
+        matches!(self.columns[..], [Column { encoding: Encoding::Entries { .. }, .. }])
     }
 
     pub(crate) fn default_targets(count: usize) -> Vec<String> {
@@ -148,6 +175,10 @@ impl Schema {
                 Encoding::Category { levels, .. } => {
                     names.extend(levels.iter().map(|level| format!("{name}={level}")));
                 }
+                Encoding::Entries { base: Some(base), count } => {
+                    names.extend((*base..base + count).map(|j| j.to_string()))
+                }
+                Encoding::Entries { base: None, count } => names.extend((0..*count).map(Self::default_name)),
             }
         }
         names

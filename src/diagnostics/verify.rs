@@ -21,6 +21,8 @@ pub struct Check {
     pub rows: usize,
     /// Its features.
     pub columns: usize,
+    /// Whether they are sparse.
+    pub sparse: bool,
     /// The name of the loss.
     pub loss: &'static str,
     /// The scores that each row has.
@@ -64,7 +66,7 @@ pub fn verify_shape(rows: usize, columns: usize, precision: Precision, devices: 
     verify(&generate(rows.max(1), columns.max(1), 7, Threads::new(None)?), Loss::Squared, devices)
 }
 
-/// Runs [`verify`] on a seeded problem of each other loss, and on few and many classes.
+/// Runs [`verify`] on a seeded problem of each other loss, on few and many classes, and on sparse rows.
 ///
 /// # Errors
 /// As [`verify`].
@@ -74,6 +76,9 @@ pub fn verify_losses(devices: &[Device]) -> Result<Vec<Check>> {
         for &outputs in if loss == Loss::Multinomial { &[3, 70][..] } else { &[1] } {
             checks.extend(verify(&Task::trial(2_003, 37, outputs, loss, threads)?.data, loss, devices)?);
         }
+    }
+    for (loss, outputs) in [(Loss::Squared, 1), (Loss::Logistic, 1), (Loss::Multinomial, 3)] {
+        checks.extend(verify(&Task::trial(3_001, 211, outputs, loss, threads)?.thinned()?.data, loss, devices)?);
     }
     Ok(checks)
 }
@@ -111,6 +116,7 @@ pub fn verify(data: &Dataset<'_>, loss: Loss, devices: &[Device]) -> Result<Vec<
         Ok(Check {
             rows,
             columns,
+            sparse: data.x.is_sparse(),
             loss: loss.name(),
             outputs: theta.len() / (columns + 1),
             engine,

@@ -99,6 +99,8 @@ pub(crate) struct Job {
     pub rows: usize,
     pub columns: usize,
     pub outputs: usize,
+    /// The values that X stores, if it is sparse.
+    pub entries: Option<usize>,
     /// The size of X in host memory.
     pub bytes: usize,
     /// The passes that the solver expects to make and that a GPU could take over.
@@ -119,13 +121,16 @@ impl Job {
     const GPU_ITERATION: f64 = 25e-6;
     const UPLOAD_A_THREAD: f64 = 2.5e9;
     const UPLOAD: f64 = 12e9;
+    const SPARSE_UPLOAD: f64 = 0.7e9;
     const CPU_READ_A_THREAD: f64 = 12e9;
     const CPU_READ: f64 = 100e9;
     const CPU_FLOPS_A_THREAD: f64 = 50e9;
 
     /// The arithmetic of a pass. With many outputs that is its limit, and not the memory.
     fn flops(&self) -> f64 {
-        4.0 * self.rows as f64 * self.columns as f64 * self.outputs as f64
+        // A scattered read and write cost as much as dozens of operations.
+        let of_entries = |entries: usize| entries as f64 * (60 + 8 * self.outputs) as f64;
+        self.entries.map_or(4.0 * self.rows as f64 * self.columns as f64 * self.outputs as f64, of_entries)
     }
 
     fn cpu_seconds(&self) -> f64 {
@@ -135,11 +140,16 @@ impl Job {
     }
 
     fn gpu_seconds(&self, kind: AdapterKind) -> f64 {
-        let bytes = 4.0 * self.rows as f64 * (self.columns + 1) as f64;
-        let upload = (self.threads as f64 * Self::UPLOAD_A_THREAD).min(Self::UPLOAD);
+        let (bytes, upload, reads) = match self.entries {
+            Some(entries) => (16.0 * entries as f64, Self::SPARSE_UPLOAD, self.outputs as f64),
+            None => {
+                let upload = (self.threads as f64 * Self::UPLOAD_A_THREAD).min(Self::UPLOAD);
+                (4.0 * self.rows as f64 * (self.columns + 1) as f64, upload, 1.0)
+            }
+        };
         // A modest card: a faster one only makes a right choice more right.
         let (bandwidth, flops) = if kind == AdapterKind::Discrete { (500e9, 4e12) } else { (80e9, 500e9) };
-        let pass = (bytes / bandwidth).max(self.flops() / flops);
+        let pass = (reads * bytes / bandwidth).max(self.flops() / flops);
         Self::GPU_START + bytes / upload + self.passes as f64 * (Self::GPU_ITERATION + pass)
     }
 
@@ -147,7 +157,9 @@ impl Job {
     pub fn place(&self, device: Device, adapters: impl FnOnce() -> Vec<Adapter>) -> Result<Choice> {
         Ok(match device {
             Device::Reference => Choice::Reference,
-            Device::Auto if self.columns > max_columns(self.outputs) => Choice::Cpu("the rows are too wide for a GPU"),
+            Device::Auto if self.columns > max_columns(self.outputs, self.entries.is_some()) => {
+                Choice::Cpu("the rows are too wide for a GPU")
+            }
             Device::Auto if self.cpu_seconds() <= self.gpu_seconds(AdapterKind::Discrete) => {
                 Choice::Cpu("this job is done before a GPU could start and load it")
             }
@@ -172,7 +184,7 @@ mod tests {
     }
 
     fn job(rows: usize, passes: usize) -> Job {
-        Job { rows, columns: 256, outputs: 1, bytes: 4 * 256 * rows, passes, threads: 8 }
+        Job { rows, columns: 256, outputs: 1, entries: None, bytes: 4 * 256 * rows, passes, threads: 8 }
     }
 
     #[test]

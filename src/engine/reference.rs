@@ -1,33 +1,69 @@
 //! The formula in plain `f64`: the oracle that the other engines are held against. It is never tuned.
 
-use ndarray::{Array2, ArrayView2};
+use ndarray::{Array1, Array2, ArrayView2, Axis};
+use sprs::{CsMat, TriMat};
 
 use super::{Engine, Sums};
 use crate::Result;
+use crate::data::{Centring, SparseRows};
 use crate::problem::Task;
 
 pub(crate) struct ReferenceEngine {
     /// The rows that have weight.
     rows: Vec<usize>,
-    /// Those rows, standardised, with a last column of ones.
-    x: Array2<f64>,
+    x: Standardised,
+}
+
+/// Those rows, standardised, with a last column of ones.
+enum Standardised {
+    Dense(Array2<f64>),
+    /// A sparse matrix, and a row that is to be added to each of its own.
+    Sparse(CsMat<f64>, Array1<f64>),
 }
 
 impl ReferenceEngine {
     pub fn new(Task { data, units, .. }: &Task<'_>) -> Self {
         let rows: Vec<usize> = (0..data.rows()).filter(|&row| data.weight(row) > 0.0).collect();
-        let feature = |(i, j): (usize, usize)| match j < data.columns() {
-            true => (data.x.get(rows[i], j) - units.centres[j]) / units.scales[j],
-            false => 1.0,
-        };
-        Self { x: Array2::from_shape_fn((rows.len(), data.columns() + 1), feature), rows }
+        let shape = (rows.len(), data.columns() + 1);
+        if !data.x.is_sparse() {
+            let feature = |(i, j): (usize, usize)| match j < data.columns() {
+                true => (data.x.get(rows[i], j) - units.centres[j]) / units.scales[j],
+                false => 1.0,
+            };
+            return Self { x: Standardised::Dense(Array2::from_shape_fn(shape, feature)), rows };
+        }
+        let (centring, mut x) = (Centring::new(&units.centres, &units.scales, 1.0), TriMat::new(shape));
+        let mut source = centring.rows(&data.x);
+        for (i, &row) in rows.iter().enumerate() {
+            source.row(row).for_each(|(j, value)| x.add_triplet(i, j, value / units.scales[j]));
+        }
+        let common = centring.implicit.iter().zip(&units.scales).map(|(centre, scale)| -centre / scale);
+        Self { x: Standardised::Sparse(x.to_csr(), common.chain([1.0]).collect()), rows }
+    }
+}
+
+impl Standardised {
+    fn times(&self, parameters: ArrayView2<'_, f64>) -> Array2<f64> {
+        match self {
+            Self::Dense(x) => x.dot(&parameters),
+            Self::Sparse(x, common) => x * &parameters + common.dot(&parameters),
+        }
+    }
+
+    fn transposed_times(&self, residuals: &Array2<f64>) -> Array2<f64> {
+        match self {
+            Self::Dense(x) => x.t().dot(residuals),
+            Self::Sparse(x, common) => {
+                &x.transpose_view() * residuals + &common.view().insert_axis(Axis(1)) * &residuals.sum_axis(Axis(0))
+            }
+        }
     }
 }
 
 impl Engine for ReferenceEngine {
     fn sums(&mut self, task: &Task<'_>, parameters: &[f64]) -> Result<Sums> {
         let parameters = ArrayView2::from_shape((task.outputs(), task.width()), parameters).expect("one row an output");
-        let (mut residuals, mut losses) = (self.x.dot(&parameters.t()), vec![0.0; task.outputs()]);
+        let (mut residuals, mut losses) = (self.x.times(parameters.t()), vec![0.0; task.outputs()]);
         for (&row, mut residuals) in self.rows.iter().zip(residuals.rows_mut()) {
             let mut scores = residuals.to_vec();
             task.complete(row, &mut scores);
@@ -38,7 +74,7 @@ impl Engine for ReferenceEngine {
             }
         }
         let weight = self.rows.iter().map(|&row| task.data.weight(row)).sum();
-        Ok(Sums { losses, gradient: residuals.t().dot(&self.x).iter().copied().collect(), weight })
+        Ok(Sums { losses, gradient: self.x.transposed_times(&residuals).t().iter().copied().collect(), weight })
     }
 
     fn reweigh(&mut self, task: &Task<'_>) -> Result<()> {

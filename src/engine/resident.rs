@@ -23,7 +23,7 @@ pub(crate) struct Resident<'a> {
     pub survey: Survey,
     pub placement: Placement,
     pub passes: Passes,
-    /// The engine in `f32`, if there is one: the GPU, or the CPU on `f32` data.
+    /// The engine in `f32`, if there is one: the GPU, or the CPU on dense `f32` data.
     fast: Option<Box<dyn Engine>>,
     exact: Box<dyn Engine>,
     /// The arithmetic and the parameters of the last pass.
@@ -38,7 +38,9 @@ impl<'a> Resident<'a> {
         let survey = Survey::new(&data, cpu, precision)?;
         let task = Task::new(data, loss, &survey.statistics);
         let engine = |precision| Box::new(CpuEngine::new(cpu, precision)) as Box<dyn Engine>;
-        let single = precision.max(task.data.x.precision()) == Precision::F32 && task.units.suits_f32();
+        let single = precision.max(task.data.x.precision()) == Precision::F32
+            && task.units.suits_f32()
+            && !task.data.x.is_sparse();
         Ok(Self {
             fast: single.then(|| engine(Precision::F32)),
             exact: engine(Precision::F64),

@@ -97,7 +97,14 @@ fn check_kernels<T: Real>(arithmetic: Precision, tolerance: f64) {
                 let model = units.to_original(&parameters);
                 assert!(doubled_sums(cpu, &data, units, &model).error(&exact) < 1e-10, "doubled pass of {case}");
                 let mut predictions = vec![0.0; rows];
-                assert!(scores(cpu, &data.x, &vec![0.0; columns], &parameters[..columns], &[0.5], &mut predictions));
+                assert!(scores(
+                    cpu,
+                    &data.x,
+                    (&vec![0.0; columns], &[]),
+                    &parameters[..columns],
+                    &[0.5],
+                    &mut predictions
+                ));
                 for i in (0..rows).filter(|&i| data.weight(i) > 0.0) {
                     let expected = 0.5 + (0..columns).map(|j| data.x.get(i, j) * parameters[j]).sum::<f64>();
                     assert!((predictions[i] - expected).abs() < 1e-11, "row {i} of {case}");
@@ -138,6 +145,25 @@ fn every_loss_agrees_with_the_reference_at_ordinary_and_extreme_scores() {
                     assert!(error < tolerance * spread, "{case:?}, {rows} x {columns}, {}: {error:e}", cpu.name());
                 }
             }
+        }
+    }
+}
+
+#[test]
+fn sparse_kernels_agree_with_the_reference_on_the_same_rows_filled_in() {
+    for (case, (rows, columns)) in losses(&[2, 9])
+        .flat_map(|case| [(case, (131, 40)), (case, (3, 1))])
+        .chain([((Loss::Logistic, 1), (150_001, 9))])
+    {
+        let (task, parameters) = trial(rows, columns, case, 1.0);
+        let sparse = task.thinned().unwrap();
+        let mut dense = sparse.clone();
+        dense.data.x = sparse.data.x.to_dense();
+        let expected = exact(&dense, &parameters);
+        for found in
+            [exact(&sparse, &parameters), CpuEngine::new(cpus()[0], Precision::F64).sums(&sparse, &parameters).unwrap()]
+        {
+            assert!(found.error(&expected) < 1e-12, "{case:?}, {rows} x {columns}");
         }
     }
 }

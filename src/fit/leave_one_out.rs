@@ -39,6 +39,12 @@ impl Trainer {
                 format!("must be a number of folds if both the rows and the columns exceed {MAX_RANK}"),
             ));
         }
+        if data.x.is_sparse() && rows <= columns && rows * columns > 1 << 26 {
+            return Err(Error::option(
+                "cv",
+                "must be a number of folds for a large sparse matrix with more columns than rows",
+            ));
+        }
         let data = &prepare(data, Loss::Squared, cpu.threads)?;
         let (statistics, centres) =
             (Survey::new(data, cpu, Precision::F64)?.statistics, f64::from(self.definition.intercept));

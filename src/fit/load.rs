@@ -37,6 +37,7 @@ impl Trainer {
             rows: data.rows(),
             columns: data.columns(),
             outputs: resident.task.outputs(),
+            entries: data.x.is_sparse().then(|| data.x.stored()),
             bytes: data.x.bytes(),
             passes: self.expected_passes(solver, &resident.task),
             threads: cpu.threads.count(),

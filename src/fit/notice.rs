@@ -92,7 +92,9 @@ impl Trainer {
             features.iter().map(|&j| names[j].clone()).collect()
         };
         let parameters = data.columns() - constant.len() + usize::from(definition.intercept);
-        let mut notices = Vec::from_iter((!constant.is_empty()).then(|| Notice::Constant(named(&constant))));
+        // It is usual for many indices of sparse rows never to occur.
+        let is_notable = !constant.is_empty() && !schema.has_entries();
+        let mut notices = Vec::from_iter(is_notable.then(|| Notice::Constant(named(&constant))));
         if parameters > data.counted_rows() && definition.penalty.is_zero() && !definition.positive {
             notices.push(Notice::Underdetermined);
         } else if !solved.collinear.is_empty() {

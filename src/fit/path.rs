@@ -78,7 +78,7 @@ impl Trainer {
         if self.sums_by_fold(&resident.task) {
             return trainer.fit_paths_on_sums(resident, splits, path);
         }
-        let mut previous = Vec::new();
+        let (_threads, mut previous) = (resident.cpu.threads.lend(), Vec::new());
         let fit_split = |split: &Split| {
             let fits =
                 resident.with_rows(&split.train, |resident| trainer.fit_path(resident, solver, path, &previous))?;

@@ -51,6 +51,7 @@ impl Trainer {
         rate: Option<f64>,
         watch: Watcher<'_>,
     ) -> Result<Solved> {
+        let _threads = objective.resident.cpu.threads.lend();
         if solver == Solver::Gd {
             let (end, stop, rate) =
                 self.descend(objective, start.unwrap_or(vec![0.0; objective.dimension()]), rate, watch)?;

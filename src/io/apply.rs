@@ -10,7 +10,7 @@ use super::scorer::{Scored, Scorer, Unseen};
 use super::source::{Reading, label};
 use super::table::{INDEX_NOTICE, Kind, Table, Want};
 use super::target_file::{check_length, outside_row, read_targets};
-use crate::data::Schema;
+use crate::data::{Encoding, Schema};
 use crate::model::Model;
 use crate::threads::Threads;
 use crate::{Error, Result};
@@ -87,6 +87,9 @@ pub fn apply(
     }
 
     let mut scorer = Scorer::new(model, request.unseen, options.threads);
+    let mut source = reading.open(first)?;
+    let table = source.table();
+    scorer.index_base = index_base(table, schema, options, &label(first))?;
     let (text_start, number_start) = (schema.inputs().count(), names.len() - request.numbers.len());
     let label_start = text_start + request.texts.len();
     let kind = |j: usize| match j {
@@ -94,8 +97,6 @@ pub fn apply(
         _ if j >= label_start => Kind::Level,
         _ => scorer.kind(j).unwrap_or(Kind::Verbatim),
     };
-    let mut source = reading.open(first)?;
-    let table = source.table();
     let columns = find(&names_as_in_training(table, schema, request, &label(first))?, &names, &label(first))?;
     let skips_index = table.has_index_column() && !columns.contains(&0);
     let wants: Vec<Want> = columns.into_iter().enumerate().map(|(j, column)| Want { column, kind: kind(j) }).collect();
@@ -142,6 +143,22 @@ pub fn apply(
     notices.extend(scorer.notices(rows));
     notices.extend(skips_index.then(|| INDEX_NOTICE.to_owned()));
     Ok(Applied { description, notices })
+}
+
+/// The index that the model's first feature has in `table`, if both are of sparse rows.
+fn index_base(table: &dyn Table, schema: &Schema, options: &ReadOptions, file: &str) -> Result<Option<usize>> {
+    match (&schema.columns[0].encoding, table.has_entries()) {
+        (Encoding::Entries { base, .. }, true) => options.index_base.or(*base).map(Some).ok_or_else(|| {
+            let problem =
+                format!("the model was fitted on a matrix, and cannot tell whether {file} counts from 0 or 1");
+            Error::input(problem, "pass --index-base 0 or --index-base 1")
+        }),
+        (Encoding::Entries { .. }, false) => {
+            Err(Error::input(format!("the model is of sparse rows, but {file} is no LIBSVM file"), "give one that is"))
+        }
+        (_, true) => Err(Error::input(format!("{file} is a LIBSVM file, but the model is of a table"), "give a table")),
+        (_, false) => Ok(None),
+    }
 }
 
 /// The names of the columns of `table`. Where only their positions name them, the table must be as

@@ -1,16 +1,17 @@
-//! Gathering batches into the matrix of a fit: gaps, levels, and one-hot features.
+//! Gathering batches into the matrix of a fit: gaps and levels.
 
 use std::collections::BTreeMap;
 
 use ndarray::Array2;
 
+use super::features::{expand, of_entries, suits_sparse};
 use super::levels::{Levels, MISSING};
 use super::responses::Responses;
 use super::roles::Roles;
 use super::table::{Batch, Kind};
 use super::target_file::{check_length, outside_row};
 use super::{Missing, Selection};
-use crate::data::{Column, Encoding};
+use crate::data::{Column, Encoding, Entries, Matrix};
 use crate::{Error, Result};
 
 /// The gaps met while reading, by wanted column and marker.
@@ -57,13 +58,13 @@ pub(super) struct Collector<'a> {
     rows_read: usize,
     /// One cell for each feature column, row after row.
     cells: Vec<f64>,
+    entries: Entries,
     responses: Responses,
 }
 
 /// The rows of a fit.
 pub(super) struct Collected {
-    /// Row after row.
-    pub features: Vec<f64>,
+    pub features: Matrix<'static>,
     pub columns: Vec<Column>,
     pub responses: Responses,
     pub classes: Vec<String>,
@@ -89,6 +90,7 @@ impl<'a> Collector<'a> {
             gaps: Gaps::default(),
             rows_read: 0,
             cells: Vec::new(),
+            entries: Entries::default(),
             responses,
         }
     }
@@ -125,16 +127,25 @@ impl<'a> Collector<'a> {
             // A target file that is too short is reported at the end, with the number of rows.
             targets.into_iter().try_for_each(|targets| self.responses.push(self.rows_read, targets, rest))?;
             self.cells.extend_from_slice(&cells[..features]);
+            if self.roles.has_entries {
+                batch.entries.row(row).for_each(|(index, value)| self.entries.push(index, value));
+                self.entries.end_row();
+            }
         }
         Ok(())
     }
 
     fn check_size(&self, rows: usize, features: usize) -> Result<()> {
         match self.selection.max_bytes {
-            Some(limit) if rows.saturating_mul(8 * features) > limit => Err(Error::input(
-                format!("{rows} rows of {features} features take more than the {} MiB of memory allowed", limit >> 20),
-                "use fewer rows, or --ignore columns, above all those with many levels",
-            )),
+            Some(limit) if rows.saturating_mul(8 * features) + 12 * self.entries.values.len() > limit => {
+                Err(Error::input(
+                    format!(
+                        "{rows} rows of {features} features take more than the {} MiB of memory allowed",
+                        limit >> 20
+                    ),
+                    "use fewer rows, or --ignore columns, above all those with many levels",
+                ))
+            }
             _ => Ok(()),
         }
     }
@@ -175,10 +186,19 @@ impl<'a> Collector<'a> {
         let target_levels = self.levels.remove(&features);
         let classes =
             target_levels.map_or(Vec::new(), |levels| levels.into_classes(&mut self.responses.targets[0], notices));
-        if !self.levels.is_empty() {
-            self.expand(&columns, &one_hot)?;
+        if let Some(Column { name, .. }) = columns.iter().find(|column| column.width() == 0) {
+            let problem = format!("column {name:?} has no level but its baseline");
+            return Err(Error::input(problem, format!("pass --ignore {name}")));
         }
-        Ok(Collected { features: self.cells, columns, responses: self.responses, classes, rows_dropped })
+        let width = if suits_sparse(rows, &columns) { 2 * features } else { columns.iter().map(Column::width).sum() };
+        self.check_size(rows, width)?;
+        let features;
+        if self.roles.has_entries {
+            (features, columns[0].encoding) = of_entries(self.entries)?;
+        } else {
+            features = expand(self.cells, &columns, &one_hot)?;
+        }
+        Ok(Collected { features, columns, responses: self.responses, classes, rows_dropped })
     }
 
     /// Whether the last row is the sum of the others, in the target and in every feature that is a number.
@@ -195,6 +215,7 @@ impl<'a> Collector<'a> {
         let stands_out = others.len() > 3 && others.iter().all(|other| 2.0 * other.abs() < last.abs());
         let mut numbers = (0..features.len()).filter(|&j| features[j].kind == Kind::Number);
         stands_out
+            && !self.roles.has_entries
             && !self.levels.contains_key(&features.len())
             && is_total(targets, 1)
             && numbers.all(|j| is_total(&self.cells[j..], features.len()))
@@ -244,37 +265,6 @@ impl<'a> Collector<'a> {
                 .enumerate()
                 .filter(|(_, cell)| cell.is_nan())
                 .for_each(|(j, cell)| *cell = sums[j] / totals[j]);
-        }
-        Ok(())
-    }
-
-    /// Replaces each level's code by its features. Rows grow in place, the last one first.
-    fn expand(&mut self, columns: &[Column], one_hot: &[Vec<Option<usize>>]) -> Result<()> {
-        let (rows, narrow) = (self.responses.rows(), columns.len());
-        if let Some(Column { name, .. }) = columns.iter().find(|column| column.width() == 0) {
-            return Err(Error::input(
-                format!("column {name:?} has no level but its baseline"),
-                format!("pass --ignore {name}"),
-            ));
-        }
-        let wide: usize = columns.iter().map(Column::width).sum();
-        self.check_size(rows, wide)?;
-        self.cells.reserve_exact(rows * (wide - narrow));
-        self.cells.resize(rows * wide, 0.0);
-        let mut cells = vec![0.0; narrow];
-        for row in (0..rows).rev() {
-            cells.copy_from_slice(&self.cells[row * narrow..][..narrow]);
-            let mut out = &mut self.cells[row * wide..][..wide];
-            out.fill(0.0);
-            for ((&cell, column), features) in cells.iter().zip(columns).zip(one_hot) {
-                match column.encoding {
-                    Encoding::Category { .. } => {
-                        features[cell as usize].into_iter().for_each(|feature| out[feature] = 1.0)
-                    }
-                    _ => out[0] = cell,
-                }
-                out = &mut out[column.width()..];
-            }
         }
         Ok(())
     }

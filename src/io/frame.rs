@@ -20,6 +20,9 @@ pub enum Cells {
 /// # Errors
 /// If one is missing.
 pub fn find_columns(model: &Model, names: &[String]) -> Result<Vec<usize>> {
+    if model.schema().has_entries() {
+        return Err(Error::input("the model is of sparse rows, not of named columns", "give a matrix"));
+    }
     find(names, model.schema().inputs(), "the table")
 }
 
@@ -35,7 +38,7 @@ pub fn score_columns(model: &Model, columns: &[Cells]) -> Result<(Vec<f64>, Vec<
         Cells::Texts(values) => values.len(),
     };
     let (width, rows) = (schema.inputs().count(), columns.first().map_or(0, length));
-    if columns.len() != width || columns.iter().any(|cells| length(cells) != rows) {
+    if columns.len() != width || schema.has_entries() || columns.iter().any(|cells| length(cells) != rows) {
         return Err(Error::Shape(format!("the model needs {width} columns of one length")));
     }
 

@@ -1,4 +1,4 @@
-//! Reading files: delimited text, Parquet and `.npy`, plain or compressed.
+//! Reading files: delimited text, LIBSVM, Parquet and `.npy`, plain or compressed.
 //!
 //! ```
 //! use downslope::Trainer;
@@ -14,6 +14,7 @@
 mod apply;
 mod collect;
 mod content;
+mod features;
 mod frame;
 mod levels;
 mod names;

@@ -202,7 +202,7 @@ impl Table for Array {
                 row += 1;
             }
             let texts = dictionaries.into_iter().map(|dictionary| dictionary.texts).collect();
-            sink(Batch { cells, texts, gaps: gaps.into_list(), blank_rows: Vec::new() })
+            sink(Batch { cells, texts, gaps: gaps.into_list(), ..Batch::default() })
         })
     }
 }

@@ -22,6 +22,8 @@ pub struct ReadOptions {
     pub missing_values: Option<Vec<String>>,
     /// A `strftime` pattern for dates that are not ISO 8601, in place of the model's.
     pub date_format: Option<String>,
+    /// The first index of LIBSVM files, for a model that was fitted on a matrix and does not know it.
+    pub index_base: Option<usize>,
     /// The threads that parse.
     pub threads: Option<usize>,
 }

@@ -17,12 +17,27 @@ pub(super) struct Roles {
     pub baselines: Vec<Option<String>>,
     /// Whether the table's row numbers were left out without being asked.
     pub skipped_index: bool,
+    /// Whether the only feature stands in for the entries of sparse rows.
+    pub has_entries: bool,
 }
 
 impl Roles {
     pub fn new(table: &dyn Table, selection: &Selection, file: &str) -> Result<Self> {
         let names = table.names();
-        let targets = find_targets(names, &selection.targets, file)?;
+        let targets = match (&selection.targets[..], &selection.target_file) {
+            ([], None) if table.has_entries() => vec![0],
+            ([], None) => {
+                return Err(Error::option("target", "must name the column to predict (or give --target-file)"));
+            }
+            (targets, _) => find_targets(names, targets, file)?,
+        };
+        let is_chosen = !(selection.features.is_empty() && selection.ignore.is_empty());
+        if table.has_entries()
+            && (is_chosen || targets.contains(&1) || selection.offset.is_some() || selection.weights.is_some())
+        {
+            let problem = format!("{file} is a LIBSVM file, which has no columns to choose from");
+            return Err(Error::input(problem, "pass no flag that names a column: the label is the target"));
+        }
         let offset = find(names, selection.offset.iter().map(|offset| &offset.column), file)?.pop();
         let weights = find(names, &selection.weights, file)?.pop();
         let ignored: HashSet<usize> = find(names, &selection.ignore, file)?.into_iter().collect();
@@ -40,7 +55,9 @@ impl Roles {
         }
         let skipped_index = table.has_index_column() && columns.is_empty() && !ignored.contains(&0) && !is_taken(&0);
         if columns.is_empty() {
-            columns = (usize::from(table.has_index_column())..names.len()).filter(|column| !is_taken(column)).collect();
+            columns = (usize::from(table.has_index_column() || table.has_entries())..names.len())
+                .filter(|column| !is_taken(column))
+                .collect();
         }
         let mut seen = HashSet::new();
         columns.retain(|&column| !ignored.contains(&column) && seen.insert(column));
@@ -52,7 +69,14 @@ impl Roles {
         find(names, columns.iter().map(|&column| &names[column]), file)?;
 
         let want = |&column: &usize| {
-            Ok(Want { column, kind: if categorical.contains(&column) { Kind::Level } else { table.kind(column)? } })
+            Ok(Want {
+                column,
+                kind: if categorical.contains(&column) && !(table.has_entries() && column == 1) {
+                    Kind::Level
+                } else {
+                    table.kind(column)?
+                },
+            })
         };
         let has_classes = targets.len() == 1 && selection.loss.is_none_or(Loss::classifies);
         let numbers = [("target", &targets[..]), ("offset", offset.as_slice()), ("weights", weights.as_slice())];
@@ -79,6 +103,7 @@ impl Roles {
             offset,
             weights,
             skipped_index,
+            has_entries: table.has_entries(),
         })
     }
 

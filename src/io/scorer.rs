@@ -38,6 +38,10 @@ pub(super) struct Scorer<'m> {
     slopes: Vec<f64>,
     unseen: Unseen,
     threads: Option<usize>,
+    /// The index of the model's first feature among a batch's entries, if it has those.
+    pub index_base: Option<usize>,
+    /// The entries whose index is none of the model's.
+    new_entries: usize,
     /// For each column with unseen levels, one of them and the rows that had any.
     strangers: BTreeMap<usize, (String, usize)>,
 }
@@ -71,7 +75,7 @@ impl<'m> Scorer<'m> {
             terms.push(term);
             first += column.width();
         }
-        Self { model, terms, slopes, unseen, threads, strangers: BTreeMap::new() }
+        Self { model, terms, slopes, unseen, threads, index_base: None, new_entries: 0, strangers: BTreeMap::new() }
     }
 
     /// How input `j` of the model is read.
@@ -88,7 +92,8 @@ impl<'m> Scorer<'m> {
                 "column {name:?}: levels unseen in training, such as {level:?}, got its average effect in {count} of {rows} rows"
             )
         };
-        self.strangers.iter().map(notice).collect()
+        let new = format!("{} values had an index that the training data did not, and were left out", self.new_entries);
+        self.strangers.iter().map(notice).chain((self.new_entries > 0).then_some(new)).collect()
     }
 
     /// Scores `batch`, whose rows have `width` cells: first those of the model's inputs.
@@ -110,6 +115,9 @@ impl<'m> Scorer<'m> {
         let (x, mut scores) = (Matrix::new(cells.into(), rows, columns, Order::RowMajor), vec![0.0; rows * outputs]);
         scores_into(&x, &self.slopes, self.model.intercepts(), self.threads, &mut scores)?;
 
+        if let Some(base) = self.index_base {
+            self.add_entries(batch, base, &mut scores)?;
+        }
         for (j, term) in self.terms.iter().enumerate().filter(|(_, term)| term.kind == Kind::Level) {
             let position = |text: &str| term.levels.get(canonical(text).as_str()).copied().unwrap_or(0);
             let (positions, of_gap) =
@@ -137,5 +145,23 @@ impl<'m> Scorer<'m> {
             }
         }
         Ok(Scored { scores, complete })
+    }
+
+    fn add_entries(&mut self, batch: &Batch, base: usize, scores: &mut [f64]) -> Result<()> {
+        let (coefficients, count) = (self.model.coefficients(), self.model.means().len());
+        for (row, scores) in scores.chunks_mut(self.model.outputs()).enumerate() {
+            for (index, value) in batch.entries.row(row) {
+                if let Some(j) = index.checked_sub(base).filter(|&j| j < count) {
+                    scores.iter_mut().enumerate().for_each(|(k, score)| *score += value * coefficients[k * count + j]);
+                } else if self.unseen == Unseen::Error {
+                    let problem =
+                        format!("the index {index} is none of the model's, which are {base} to {}", base + count - 1);
+                    return Err(Error::input(problem, "pass --unseen average, or train on data that has it"));
+                } else {
+                    self.new_entries += 1;
+                }
+            }
+        }
+        Ok(())
     }
 }

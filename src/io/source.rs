@@ -10,7 +10,7 @@ use super::names::find;
 use super::npy::Array;
 use super::parquet::Parquet;
 use super::table::{Kind, MAX_COLUMNS, Sink, Table, Want};
-use super::text::Text;
+use super::text;
 use crate::data::Conventions;
 use crate::threads::Threads;
 use crate::{Error, Result};
@@ -83,7 +83,7 @@ impl Reading<'_> {
                 let problem = format!("{label} is a spreadsheet or a zip archive");
                 return Err(Error::input(problem, "save the sheet as CSV, or unpack the archive"));
             }
-            _ => Source::Other(Box::new(Text::new(stream, &label, self)?)),
+            _ => Source::Other(text::open(stream, &label, self)?),
         };
         let columns = source.table().names().len();
         if columns > MAX_COLUMNS {
@@ -118,7 +118,12 @@ impl Reading<'_> {
         for path in others {
             let (mut source, label) = (self.open(path)?, label(path));
             let table = source.table();
-            if width(table) != width(first) {
+            if table.has_entries() != first.has_entries() {
+                return Err(Error::input(
+                    format!("{label} has another format than the first file"),
+                    "give only LIBSVM files, or none",
+                ));
+            } else if width(table) != width(first) {
                 let problem = format!("{label} has {} columns, but the first file has {}", width(table), width(first));
                 return Err(Error::input(problem, "give files with the same columns"));
             }

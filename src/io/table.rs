@@ -1,7 +1,7 @@
 //! What every file format offers: named columns, read in batches of rows.
 
 use crate::Result;
-use crate::data::Schema;
+use crate::data::{Entries, Schema};
 
 pub(super) const INDEX_NOTICE: &str = "left out the unnamed index column";
 
@@ -38,6 +38,8 @@ pub(super) struct Batch {
     pub gaps: Vec<(usize, String, usize)>,
     /// Rows whose every field is empty, as spreadsheets write them.
     pub blank_rows: Vec<usize>,
+    /// The `index:value` pairs of each row, if the table has them.
+    pub entries: Entries,
 }
 
 pub(super) type Sink<'a> = &'a mut dyn FnMut(Batch) -> Result<()>;
@@ -50,6 +52,11 @@ pub(super) trait Table: Send {
 
     /// Whether the first column only numbers the rows, as pandas and R write it.
     fn has_index_column(&self) -> bool {
+        false
+    }
+
+    /// Whether it is a column of labels, and one whose cells stand in for each batch's `entries`.
+    fn has_entries(&self) -> bool {
         false
     }
 

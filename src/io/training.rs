@@ -43,8 +43,8 @@ impl TrainingData {
     pub fn read(paths: &[impl AsRef<Path>], options: &ReadOptions, selection: &Selection) -> Result<Self> {
         let paths: Vec<&Path> = paths.iter().map(AsRef::as_ref).collect();
         let (first, others) = paths.split_first().ok_or_else(|| Error::input("no file was given", "name one"))?;
-        if selection.targets.is_empty() != selection.target_file.is_some() {
-            return Err(Error::option("target", "or a target file must be given, and not both"));
+        if !selection.targets.is_empty() && selection.target_file.is_some() {
+            return Err(Error::option("target", "cannot be given together with a target file"));
         }
         let conventions = Conventions { fill: selection.missing == Some(Missing::Fill), ..Conventions::default() }
             .overridden(options);
@@ -91,7 +91,7 @@ impl TrainingData {
                 reading.read_all(source.table(), others, &wants, &mut |batch| collector.add(batch))?;
                 let rows = collector.finish(&file, &mut notices)?;
                 (schema.columns, schema.classes) = (rows.columns, rows.classes);
-                (owned(rows.features, rows.responses.rows()), rows.responses, rows.rows_dropped)
+                (Features::Owned(rows.features), rows.responses, rows.rows_dropped)
             }
         };
         schema.conventions = Conventions { decimal_comma, unnamed_columns, ..conventions };

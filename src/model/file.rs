@@ -5,7 +5,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use super::Model;
-use crate::data::{Column, Conventions, Encoding, Offset, Schema};
+use crate::data::{Column, Conventions, Encoding, MAX_SPARSE_COLUMNS, Offset, Schema};
 use crate::problem::Loss;
 use crate::{Error, Result, atomic};
 
@@ -64,6 +64,50 @@ enum SavedColumn {
     Number(Feature),
     Date(Feature),
     Category { name: String, baseline: Option<String>, levels: Vec<Feature> },
+    Entries(Box<Entries>),
+}
+
+/// There may be millions, so they are kept in plain lists, without those that are 0 in all three.
+#[derive(Serialize, Deserialize)]
+struct Entries {
+    name: String,
+    base: Option<usize>,
+    count: usize,
+    positions: Vec<usize>,
+    /// A list for each output.
+    coefficients: Vec<Vec<f64>>,
+    means: Vec<f64>,
+    deviations: Vec<f64>,
+}
+
+impl Entries {
+    fn of(model: &Model, name: &str, base: Option<usize>) -> Self {
+        let (count, outputs) = (model.means.len(), || model.coefficients.chunks(model.means.len()));
+        let is_used = |&j: &usize| outputs().chain([&model.means[..], &model.deviations]).any(|list| list[j] != 0.0);
+        let positions: Vec<usize> = (0..count).filter(is_used).collect();
+        let pick = |list: &[f64]| positions.iter().map(|&j| list[j]).collect();
+        let (coefficients, means, deviations) =
+            (outputs().map(pick).collect(), pick(&model.means), pick(&model.deviations));
+        Self { name: name.into(), base, count, positions, coefficients, means, deviations }
+    }
+
+    /// The coefficients, the means and the deviations of all features, unless the lists do not fit together.
+    fn spread(&self) -> Option<[Vec<f64>; 3]> {
+        let lists = || self.coefficients.iter().chain([&self.means, &self.deviations]);
+        let fits = self.count <= MAX_SPARSE_COLUMNS
+            && self.count * self.coefficients.len() <= 1 << 31
+            && self.base.is_none_or(|base| base <= 1)
+            && self.positions.iter().all(|&j| j < self.count)
+            && lists().all(|list| list.len() == self.positions.len());
+        let spread = |list: &Vec<f64>| {
+            let mut all = vec![0.0; self.count];
+            self.positions.iter().zip(list).for_each(|(&j, &value)| all[j] = value);
+            all
+        };
+        fits.then(|| {
+            [self.coefficients.iter().flat_map(spread).collect(), spread(&self.means), spread(&self.deviations)]
+        })
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -103,6 +147,7 @@ impl Model {
                 baseline: baseline.clone(),
                 levels: levels.iter().map(&mut feature).collect(),
             },
+            Encoding::Entries { base, .. } => SavedColumn::Entries(Box::new(Entries::of(self, name, *base))),
         };
         let file = File {
             format: FORMAT.into(),
@@ -116,7 +161,8 @@ impl Model {
             conventions: self.schema.conventions.clone(),
             columns: self.schema.columns.iter().map(column).collect(),
         };
-        serde_json::to_string_pretty(&file).expect("every key is a string")
+        if self.schema.has_entries() { serde_json::to_string(&file) } else { serde_json::to_string_pretty(&file) }
+            .expect("every key is a string")
     }
 
     /// Reads a model that [`save`](Self::save) wrote, in this release or an earlier one.
@@ -145,16 +191,21 @@ impl Model {
                 "give a file that `downslope train -o` wrote",
             )
         };
-        let header: Header = serde_json::from_reader(open()?).map_err(|cause| invalid(&cause))?;
-        if header.format != FORMAT {
-            return Err(invalid(&format_args!("its format is {:?}", header.format)));
-        }
-        if !(1..=VERSION).contains(&header.version) {
-            let problem = format!("{name} has format version {}; this release reads 1 to {VERSION}", header.version);
-            return Err(Error::input(problem, "upgrade downslope"));
-        }
-        let file: File = serde_json::from_reader(open()?).map_err(|cause| invalid(&cause))?;
+        let check = |format: &str, version: u32| {
+            if format != FORMAT {
+                return Err(invalid(&format_args!("its format is {format:?}")));
+            }
+            let problem = format!("{name} has format version {version}; this release reads 1 to {VERSION}");
+            if (1..=VERSION).contains(&version) { Ok(()) } else { Err(Error::input(problem, "upgrade downslope")) }
+        };
+        let file: File = serde_json::from_reader(open()?).or_else(|cause| {
+            // A later version may be laid out in any way.
+            let header = serde_json::from_reader(open()?).map(|Header { format, version }| check(&format, version));
+            header.unwrap_or(Ok(())).and(Err(invalid(&cause)))
+        })?;
+        check(&file.format, file.version)?;
 
+        let mut entries = None;
         let (mut coefficients, mut means, mut deviations) = (Vec::new(), Vec::new(), Vec::new());
         let mut keep = |feature: Feature| {
             coefficients.push(feature.coefficient.into_vec());
@@ -169,6 +220,13 @@ impl Model {
                 name,
                 encoding: Encoding::Category { baseline, levels: levels.into_iter().map(&mut keep).collect() },
             },
+            SavedColumn::Entries(saved) => {
+                let saved = entries.insert(saved);
+                Column {
+                    name: saved.name.clone(),
+                    encoding: Encoding::Entries { base: saved.base, count: saved.count },
+                }
+            }
         };
         let schema = Schema {
             targets: file.target.into_vec(),
@@ -183,6 +241,10 @@ impl Model {
         }
         let coefficients =
             (0..intercepts.len()).flat_map(|k| coefficients.iter().map(move |of_feature| of_feature[k])).collect();
+        let [coefficients, means, deviations] = match entries {
+            Some(saved) => saved.spread().ok_or_else(|| invalid(&"the lists of its entries do not fit together"))?,
+            None => [coefficients, means, deviations],
+        };
         let loss = Loss::named(&file.loss, file.loss_parameter).map_err(|cause| invalid(&cause))?;
         Self::new(schema, loss, intercepts, coefficients, means, deviations).map_err(|cause| invalid(&cause))
     }

@@ -8,7 +8,7 @@ pub(crate) use metrics::likeliest;
 pub use metrics::{Metrics, Tally};
 pub use predict::scores_into;
 
-use crate::data::Schema;
+use crate::data::{Column, Encoding, Schema};
 use crate::problem::{Link, Loss};
 use crate::{Error, Result};
 
@@ -55,6 +55,10 @@ impl Model {
                 "{targets} targets and {classes} classes do not suit the {} loss",
                 loss.name()
             )));
+        }
+        let is_entries = |column: &Column| matches!(column.encoding, Encoding::Entries { .. });
+        if schema.columns.iter().any(is_entries) && !schema.has_entries() {
+            return Err(Error::Shape("the entries of sparse rows must be a model's only column".into()));
         }
         let vectors = [&intercepts, &coefficients, &means, &deviations];
         let lengths = vectors.map(Vec::len);
@@ -135,8 +139,12 @@ impl Model {
     /// The indices of the `count` features with the largest standardised coefficients, the largest first.
     pub fn strongest_features(&self, count: usize) -> Vec<usize> {
         let (effects, mut features) = (self.standardized_coefficients(), Vec::from_iter(0..self.means.len()));
-        features.sort_by(|&a, &b| effects[b].abs().total_cmp(&effects[a].abs()));
-        features.truncate(count);
+        let stronger = |&a: &usize, &b: &usize| effects[b].abs().total_cmp(&effects[a].abs()).then(a.cmp(&b));
+        if count < features.len() {
+            features.select_nth_unstable_by(count, stronger);
+            features.truncate(count);
+        }
+        features.sort_by(stronger);
         features
     }
 }

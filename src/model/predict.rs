@@ -140,7 +140,7 @@ pub fn scores_into<T: Real>(
     if out.len() != rows * intercepts.len() {
         return Err(Error::Shape(format!("X has {rows} rows but there is room for {} scores", out.len())));
     }
-    if scores(Cpu::new(threads)?, x, &vec![0.0; features], coefficients, intercepts, out) {
+    if scores(Cpu::new(threads)?, x, (&vec![0.0; features], &[]), coefficients, intercepts, out) {
         Ok(())
     } else {
         x.check_finite()

@@ -22,6 +22,11 @@ pub(super) struct Cholesky<A> {
 impl<A: Real + RealField> Cholesky<A> {
     /// The factor, unless the smallest curvature is below `resolution` or is lost in the rounding of `A`.
     pub fn new(objective: &LinearObjective<'_, '_>, sample: &Sample, resolution: f64) -> Option<Self> {
+        Self::damped(objective, sample, 0.0, resolution)
+    }
+
+    /// The same with `damping` added to the diagonal.
+    pub fn damped(objective: &LinearObjective<'_, '_>, sample: &Sample, damping: f64, resolution: f64) -> Option<Self> {
         let (cpu, coordinates) = (objective.resident.cpu, &objective.coordinates);
         let size = coordinates.gains.len();
         let mut matrix =
@@ -31,7 +36,7 @@ impl<A: Real + RealField> Cholesky<A> {
                 matrix.row_mut(j).fill(A::default());
                 matrix.col_mut(j).fill(A::default());
             }
-            let diagonal = if coordinates.is_active(j) { coordinates.penalties[j] } else { 1.0 };
+            let diagonal = if coordinates.is_active(j) { coordinates.penalties[j] + damping } else { 1.0 };
             matrix[(j, j)] += A::nearest(diagonal);
         }
         Self::of(cpu.threads, matrix, size, resolution)

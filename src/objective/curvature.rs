@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use faer::Mat;
 
-use super::{GramSource, LinearObjective, moments, sample};
+use super::{GramSource, LinearObjective, sample};
 use crate::Result;
 use crate::data::Precision;
 use crate::engine::cpu::{Importance, Sample};
@@ -26,7 +26,9 @@ pub(crate) struct Curvature {
     /// The positions of the probes in the sample.
     probes: Vec<usize>,
     /// The features whose spread the sample largely misses, as it may a rare level's, and the missing variance.
-    missing: Vec<(usize, f64)>,
+    pub missing: Vec<(usize, f64)>,
+    /// No row is given less curvature. Along less, the rounding of the gradient would ask for huge steps.
+    least: f64,
 }
 
 /// What the sample says of a point where J seems to have converged.
@@ -61,7 +63,9 @@ impl Curvature {
         sample.rows.extend(pinned);
         let missing = if size < task.data.rows() { missing_variances(objective, &sample) } else { Vec::new() };
         let curvature = |score, target| task.loss.curvature(score, target, caution);
-        Ok(Self { missing, ..Self::on(objective, sample, theta, curvature) })
+        let mut drawn = Self { missing, ..Self::on(objective, sample, theta, curvature) };
+        drawn.least = 1e-14 * drawn.means.iter().sum::<f64>();
+        Ok(drawn)
     }
 
     /// Makes Gram matrices that stand for all rows.
@@ -83,7 +87,7 @@ impl Curvature {
             crate::problem::vector::add_scaled(&mut means, factor * factor, values);
         }
         let probes = (0..count).step_by(count.div_ceil(PROBES).max(1)).collect();
-        Self { sample, outputs, scores, values, means, probes, missing: Vec::new() }
+        Self { sample, outputs, scores, values, means, probes, missing: Vec::new(), least: 0.0 }
     }
 
     /// The rows, each with its factor times the square root of `weight`, which sees its position.
@@ -102,7 +106,7 @@ impl Curvature {
             owed += chance;
             if owed >= 1.0 {
                 owed -= 1.0;
-                return values[output] / chance;
+                return values[output].max(self.least) / chance;
             }
             0.0
         })
@@ -122,7 +126,7 @@ impl Curvature {
         let mut hessian = Mat::zeros(outputs.len() * size, outputs.len() * size);
         // Each pair of classes resists the difference of their scores.
         for (a, b) in outputs.flat_map(|a| (0..a).map(move |b| (a, b))) {
-            let pair = source.gram(&self.weighted(|i| probability(i, a) * probability(i, b)))?;
+            let pair = source.gram(&self.weighted(|i| (probability(i, a) * probability(i, b)).max(self.least)))?;
             for (row, column, sign) in [(a, a, 1.0), (b, b, 1.0), (a, b, -1.0), (b, a, -1.0)] {
                 let block = hessian.submatrix_mut(row * size, column * size, size, size);
                 faer::zip!(block, &pair).for_each(|faer::unzip!(entry, pair)| *entry += sign * *pair);
@@ -203,7 +207,7 @@ impl Curvature {
 }
 
 fn missing_variances(objective: &LinearObjective<'_, '_>, sample: &Sample) -> Vec<(usize, f64)> {
-    let (sums, squares) = moments(objective, sample);
+    let (sums, squares) = objective.moments(sample);
     let (weight, gains) = (squares[squares.len() - 1], &objective.coordinates.gains);
     let seen = |j: usize| squares[j] - sums[j] * sums[j] / weight;
     (0..gains.len() - 1).map(|j| (j, gains[j].powi(2))).filter(|&(j, whole)| seen(j) < whole / 20.0).collect()

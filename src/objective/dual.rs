@@ -4,7 +4,7 @@ use faer::linalg::matmul::triangular::{BlockStructure, matmul};
 use faer::{Accum, Mat};
 
 use super::LinearObjective;
-use super::diagonal::Centring;
+use super::diagonal::SampleCentres;
 use super::preconditioner::Factor;
 use crate::engine::cpu::{Block, Sample};
 use crate::problem::vector::{multiply, product};
@@ -13,7 +13,7 @@ use crate::problem::vector::{multiply, product};
 /// `H⁻¹ = D (I - B' (I + B B')⁻¹ B) D`, where `B = A D`. The intercept's column is orthogonal to
 /// the rest once they are centred, and needs no factor.
 pub(super) struct Dual {
-    centring: Centring,
+    centring: SampleCentres,
     rows: Mat<f64>,
     scales: Vec<f64>,
     /// The Cholesky factor of `I + B B'`.
@@ -32,7 +32,7 @@ impl Dual {
         }
         let mut block = Block::<f64>::default();
         objective.gather_with_targets().fill(&sample.rows, &sample.factors, &mut block);
-        let (block, (centring, _)) = (block.matrix(), Centring::of(objective, sample));
+        let (block, (centring, _)) = (block.matrix(), SampleCentres::of(objective, sample));
         let (features, targets) = block.split_at_col(columns + 1);
         let mut moments = vec![0.0; targets.ncols() * (columns + 1)];
         for (target, moments) in targets.col_iter().zip(moments.chunks_mut(columns + 1)) {

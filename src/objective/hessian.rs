@@ -9,8 +9,10 @@ use super::cholesky::Cholesky;
 use super::diagonal::Diagonal;
 use super::dual::Dual;
 use super::preconditioner::Factor;
+use super::sample::{is_rank_dear, sparse_factor_cost};
 use super::{Curvature, GramSource, LinearObjective, Preconditioner};
 use crate::data::Precision;
+use crate::problem::Task;
 use crate::problem::vector::{multiply, product};
 
 /// How much of the Hessian is kept.
@@ -26,11 +28,12 @@ pub(crate) enum Form {
 }
 
 impl Form {
-    /// The fullest form that is affordable for `outputs` outputs of `width` variables. A fit that
-    /// has proved slow can afford more.
-    pub fn affordable(width: usize, outputs: usize, is_slow: bool) -> Self {
+    /// The fullest form that is affordable for `columns` of the task's. A fit that has proved slow can afford more.
+    pub fn affordable(task: &Task<'_>, columns: usize, is_slow: bool) -> Self {
+        let (width, outputs) = (columns + 1, task.outputs());
+        let is_dear = sparse_factor_cost(task, columns).is_some_and(|passes| passes > 15.0);
         match outputs {
-            _ if width > 4097 => Self::Diagonal,
+            _ if width > 4097 || is_dear && !is_slow => Self::Diagonal,
             1 => Self::Whole,
             _ if outputs * width <= 160 || is_slow && outputs <= 16 && outputs * width <= 2048 => Self::Whole,
             _ if outputs <= 64 && outputs * width * width <= 1 << 24 => Self::ByOutput,
@@ -48,7 +51,7 @@ pub(crate) struct Span {
 
 impl Span {
     pub fn new(objective: &mut LinearObjective<'_, '_>, rows: usize, seed: u64) -> Self {
-        let rows = Preconditioner::new(objective, rows, Precision::F64, seed);
+        let rows = Preconditioner::with_rank(objective, rows, Precision::F64, seed);
         Self { basis: rows.whitening().map(Arc::new), rows }
     }
 }
@@ -91,12 +94,16 @@ impl Hessian {
         let suits_f32 = precision == Precision::F32 && basis.is_none();
         let mut hessian = Self { form, suits_f32, grams, basis, factors: Vec::new(), scales };
         if form == Form::Diagonal {
-            let diagonal =
-                |output| Box::new(Diagonal::new(objective, &curvature.of_output(output, width))) as Box<dyn Factor>;
+            let diagonal = |output| {
+                Box::new(Diagonal::new(objective, &curvature.of_output(output, width), &curvature.missing))
+                    as Box<dyn Factor>
+            };
             (hessian.factors, hessian.suits_f32) = ((0..outputs).map(diagonal).collect(), false);
             return Some(hessian);
         }
-        hessian.factor(objective, span.is_some()).then_some(hessian)
+        hessian
+            .factor(objective, span.is_some() || precision == Precision::F64 && is_rank_dear(&objective.resident.task))
+            .then_some(hessian)
     }
 
     /// The factors by Woodbury's identity, for a `curvature` of every row, if the penalty allows.
@@ -172,7 +179,9 @@ impl Hessian {
         let parts = vector.chunks_mut(if self.form == Form::Whole { usize::MAX } else { width });
         let solve = |((part, factor), scale): ((&mut [f64], &Box<dyn Factor>), &f64)| {
             factor.solve(part);
-            part.iter_mut().for_each(|entry| *entry *= scale);
+            if *scale != 1.0 {
+                part.iter_mut().for_each(|entry| *entry *= scale);
+            }
         };
         let jobs = parts.zip(self.factors.iter().cycle()).zip(&self.scales);
         if width < 128 {

@@ -5,7 +5,7 @@ use crate::Result;
 use crate::data::{Precision, Scaling};
 use crate::engine::cpu::{Gather, doubled_sums};
 use crate::engine::{Descent, Resident, Sums};
-use crate::problem::vector::{add_scaled, dot};
+use crate::problem::vector::{add_scaled, dot, sum, update};
 use crate::problem::{Coordinates, Interruption, Iterate, Kink, Link, Penalty, Steps, Stop, StopRule, UpdateRule};
 
 /// The options that decide where the optimum is.
@@ -110,9 +110,9 @@ impl<'r, 'a> LinearObjective<'r, 'a> {
     /// Sets the variables that have no effect to 0.
     pub fn clear_inactive(&self, vector: &mut [f64]) {
         for output in vector.chunks_mut(self.coordinates.width()) {
-            for (j, entry) in output.iter_mut().enumerate() {
-                *entry = if self.coordinates.is_active(j) { *entry } else { 0.0 };
-            }
+            update(output, |own, piece| {
+                own.zip(piece).for_each(|(j, entry)| *entry = if self.coordinates.is_active(j) { *entry } else { 0.0 });
+            });
         }
     }
 
@@ -151,7 +151,7 @@ impl<'r, 'a> LinearObjective<'r, 'a> {
     /// where the loss has a curvature of 1.
     pub fn rounding_floor(&self, output: usize, theta: &[f64]) -> f64 {
         let (map, task) = (&self.coordinates, &self.resident.task);
-        let slopes: f64 = map.gains.iter().zip(theta).map(|(gain, theta)| (gain * theta).powi(2)).sum();
+        let slopes = sum(theta.len(), |own| own.map(|j| (map.gains[j] * theta[j]).powi(2)).sum());
         let target = match task.outputs() > 1 && self.is_quadratic() {
             true => self.resident.survey.statistics.target_deviations[output] / self.units.score_scale,
             false => 1.0,
@@ -166,9 +166,10 @@ impl<'r, 'a> LinearObjective<'r, 'a> {
     /// What the slopes can still gain, where nothing but the penalty is known of the curvature. That
     /// is a true lower bound on it; without a penalty, a very small one is assumed.
     pub fn distance_bound(&self, gradient: &[f64]) -> f64 {
-        let penalties = &self.coordinates.penalties[..self.coordinates.width() - 1];
-        let slopes = gradient.chunks(self.coordinates.width()).flat_map(|output| output.iter().zip(penalties));
-        slopes.map(|(slope, &penalty)| slope * slope / if penalty > 0.0 { penalty } else { 1e-8 }).sum::<f64>() / 2.0
+        let (penalties, width) = (&self.coordinates.penalties, self.coordinates.width());
+        let curvature = |j: usize| if penalties[j] > 0.0 { penalties[j] } else { 1e-8 };
+        let of_output = |slopes: &[f64]| sum(width - 1, |own| own.map(|j| slopes[j].powi(2) / curvature(j)).sum());
+        gradient.chunks(width).map(of_output).sum::<f64>() / 2.0
     }
 
     /// J, and the gradient of all of it but its kinks.

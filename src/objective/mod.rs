@@ -14,7 +14,6 @@ pub(crate) mod sample;
 
 pub(crate) use cholesky::{factor as cholesky_factor, is_resolved};
 pub(crate) use curvature::{Audit, Curvature};
-pub(crate) use diagonal::moments;
 pub(crate) use gram::GramSource;
 pub(crate) use hessian::{Form, Hessian, Span};
 pub(crate) use linear::{Definition, LinearObjective, Units};
@@ -75,9 +74,9 @@ pub(crate) fn evaluated<O: Objective + ?Sized>(
     theta: Vec<f64>,
     iteration: usize,
 ) -> Result<Iterate> {
-    let mut gradient = vec![0.0; theta.len()];
+    let mut gradient = crate::data::zeros(theta.len());
     let value = objective.evaluate(&theta, &mut gradient)?;
-    Ok(Iterate { iteration, velocity: vec![0.0; theta.len()], theta, value, gradient })
+    Ok(Iterate { iteration, velocity: crate::data::zeros(theta.len()), theta, value, gradient })
 }
 
 fn step_on_host<O: Objective + ?Sized>(

@@ -47,8 +47,24 @@ impl Preconditioner {
         data.columns() <= 8192
     }
 
-    /// Factors about `rows` rows, in `precision` or better.
+    /// Factors about `rows` rows, in `precision` or better. With none, it is the diagonal.
     pub fn new(objective: &mut LinearObjective<'_, '_>, rows: usize, precision: Precision, seed: u64) -> Self {
+        let may_damp = sample::is_rank_dear(&objective.resident.task);
+        Self::of_sample(objective, rows, precision, seed, may_damp)
+    }
+
+    /// As [`new`](Self::new), but it finds the rank whatever that costs.
+    pub fn with_rank(objective: &mut LinearObjective<'_, '_>, rows: usize, precision: Precision, seed: u64) -> Self {
+        Self::of_sample(objective, rows, precision, seed, false)
+    }
+
+    fn of_sample(
+        objective: &mut LinearObjective<'_, '_>,
+        rows: usize,
+        precision: Precision,
+        seed: u64,
+        may_damp: bool,
+    ) -> Self {
         let with = |factor: Box<dyn Factor>, suits_f32| Self {
             factor: Some(factor),
             suits_f32,
@@ -58,15 +74,28 @@ impl Preconditioner {
         let diagonal = Self { factor: None, suits_f32: false, collinear: Vec::new(), telling_rows: Vec::new() };
         let task = objective.resident.task.clone();
         let data = &task.data;
-        if !Self::can_factor(data) {
+        if rows == 0 || !Self::can_factor(data) {
             return diagonal;
         }
         let mut sample = sample::draw(objective.resident, &objective.resident.survey.importance, rows, seed);
         let noise = column_noise(objective, sample.rows.len());
         let resolution = 100.0 * noise.iter().copied().fold(1e-7, f64::max).powi(2);
-        let is_wide = rows >= data.rows() && 2 * sample.rows.len() < data.columns();
+        let is_wide = rows >= data.rows() && 2 * sample.rows.len() < data.columns() && !data.x.is_sparse();
         if is_wide && let Some(factor) = Dual::new(objective, &sample) {
             return with(Box::new(factor), false);
+        }
+        if may_damp {
+            // No row responds to what the damping alone holds back, so steps have no part along it.
+            const DAMPING: f64 = 1e-9;
+            let Some(factor) = Cholesky::<f64>::damped(objective, &sample, DAMPING, 0.0) else { return diagonal };
+            let mut unseen = synthetic::uniform(0, objective.coordinates.width());
+            objective.clear_inactive(&mut unseen);
+            for _ in 0..2 {
+                factor.solve(&mut unseen);
+                unseen.iter_mut().for_each(|entry| *entry *= DAMPING);
+            }
+            let collinear = (0..data.columns()).filter(|&j| unseen[j].abs() > 1e-5).collect();
+            return Self { collinear, ..with(Box::new(factor), false) };
         }
         let is_singular = sample.rows.len() < data.columns() && !objective.coordinates.is_penalised();
         if !is_singular {
@@ -165,7 +194,7 @@ fn add_unexplained_rows(
     scores(
         objective.resident.cpu,
         &data.x,
-        &units.centres,
+        (&units.centres, &units.scales),
         &slopes[..size - 1],
         &direction[size - 1..],
         &mut responses,

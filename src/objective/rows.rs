@@ -1,11 +1,8 @@
 //! The linear objective on a few chosen rows, in `f64` on the CPU.
 
-use faer::linalg::matmul::matmul;
-use faer::{Accum, MatMut, MatRef, Par};
-
 use super::{GramSource, LinearObjective};
 use crate::data::Precision;
-use crate::engine::cpu::{Block, Gather};
+use crate::engine::cpu::{Block, Functions, Gather, Sample, moments};
 use crate::problem::{Loss, Task};
 
 impl LinearObjective<'_, '_> {
@@ -29,7 +26,7 @@ impl LinearObjective<'_, '_> {
     /// For each of `rows`, its product with each output's part of `vectors`.
     pub fn linear_scores(&self, rows: &[usize], vectors: &[f64]) -> Vec<f64> {
         let mut scores = vec![0.0; rows.len() * vectors.len() / self.coordinates.width()];
-        score_block(&self.gather(), rows, vectors, &mut Block::default(), &mut scores);
+        Functions::new(&self.gather(), vectors).apply(rows, &mut Block::default(), &mut scores);
         scores
     }
 
@@ -42,14 +39,15 @@ impl LinearObjective<'_, '_> {
         function: impl Fn(f64, f64) -> f64 + Sync,
     ) -> (Vec<f64>, Vec<f64>) {
         let (task, gather, offsets) = (&*self.resident.task, self.gather(), &self.coordinates.offsets);
-        let (each, height) = (thetas.len() / task.width(), ((1 << 15) / task.width()).clamp(16, 512));
+        let functions = Functions::new(&gather, thetas);
+        let (each, height) = (thetas.len() / task.width(), functions.height());
         let [mut scores, mut values] = [(); 2].map(|()| vec![0.0; rows.len() * each]);
         let job = height * (rows.len() / height / 16).max(4);
         let jobs = rows.chunks(job).zip(scores.chunks_mut(job * each).zip(values.chunks_mut(job * each)));
         self.resident.cpu.threads.map(jobs, |(rows, (scores, values))| {
             let mut block = Block::default();
             for (rows, scores) in rows.chunks(height).zip(scores.chunks_mut(height * each)) {
-                score_block(&gather, rows, thetas, &mut block, scores);
+                functions.apply(rows, &mut block, scores);
             }
             for (&row, (scores, values)) in rows.iter().zip(scores.chunks_mut(each).zip(values.chunks_mut(each))) {
                 for (scores, values) in scores.chunks_mut(offsets.len()).zip(values.chunks_mut(offsets.len())) {
@@ -59,6 +57,11 @@ impl LinearObjective<'_, '_> {
             }
         });
         (scores, values)
+    }
+
+    /// The weighted sums of the columns of `sample`, and of their squares. The last column is the intercept's.
+    pub fn moments(&self, sample: &Sample) -> (Vec<f64>, Vec<f64>) {
+        moments(self.resident.cpu.threads, &self.gather(), sample)
     }
 
     /// Whether the Hessian is the same everywhere.
@@ -86,30 +89,19 @@ impl<'o> Batches<'o> {
     pub fn gradients(&mut self, rows: &[usize], thetas: &[f64], share: f64, gradients: &mut [f64]) {
         let (task, each) = (self.task, thetas.len() / self.task.width());
         self.scores.resize(rows.len() * each, 0.0);
-        score_block(&self.gather, rows, thetas, &mut self.block, &mut self.scores);
+        let functions = Functions::new(&self.gather, thetas);
+        functions.apply(rows, &mut self.block, &mut self.scores);
         for (&row, scores) in rows.iter().zip(self.scores.chunks_mut(each)) {
             for scores in scores.chunks_mut(task.outputs()) {
                 complete(task, self.offsets, row, scores);
                 for (output, score) in scores.iter_mut().enumerate() {
                     let (weight, terms) = (task.data.weight(row), task.loss.terms(*score, task.target(row, output)));
-                    *score = if weight > 0.0 { weight * terms.derivative } else { 0.0 };
+                    *score = if weight > 0.0 { share * weight * terms.derivative } else { 0.0 };
                 }
             }
         }
-        let residuals = MatRef::from_row_major_slice(&self.scores, rows.len(), each);
-        let gradients = MatMut::from_column_major_slice_mut(gradients, task.width(), each);
-        matmul(gradients, Accum::Replace, self.block.matrix().transpose(), residuals, share, Par::Seq);
+        functions.gradients(rows, &self.block, &self.scores, gradients);
     }
-}
-
-/// Fills `block` with `rows`, and `scores`, row after row, with their products with `vectors`.
-fn score_block(gather: &Gather<'_>, rows: &[usize], vectors: &[f64], block: &mut Block<f64>, scores: &mut [f64]) {
-    // A row without weight may hold anything.
-    let factors: Vec<f64> = rows.iter().map(|&row| f64::from(gather.data.weight(row) > 0.0)).collect();
-    gather.fill(rows, &factors, block);
-    let vectors = MatRef::from_column_major_slice(vectors, gather.width(), vectors.len() / gather.width());
-    let scores = MatMut::from_row_major_slice_mut(scores, rows.len(), vectors.ncols());
-    matmul(scores, Accum::Replace, block.matrix(), vectors, 1.0, Par::Seq);
 }
 
 fn complete(task: &Task<'_>, offsets: &[f64], row: usize, scores: &mut [f64]) {

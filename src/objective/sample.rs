@@ -36,6 +36,21 @@ impl Plan {
     }
 }
 
+/// For sparse rows: what the factor of `columns` columns costs, in passes. It takes every row.
+pub(crate) fn sparse_factor_cost(task: &Task<'_>, columns: usize) -> Option<f64> {
+    const FLOPS_AN_ENTRY: f64 = 60.0;
+    let (x, size) = (&task.data.x, columns as f64);
+    // Passes over less than this are so quick that the factor would be too.
+    let entries = x.stored().max(200_000) as f64;
+    let a_row = (x.stored() as f64 / x.rows() as f64).min(size);
+    x.is_sparse().then(|| a_row / 4.0 + size.powi(3) / 3.0 / (FLOPS_AN_ENTRY * entries))
+}
+
+/// Whether the rows are sparse, and too many to fill in for a QR. Collinear columns are then damped instead.
+pub(crate) fn is_rank_dear(task: &Task<'_>) -> bool {
+    task.data.x.is_sparse() && task.data.rows() as f64 * (task.width() as f64).powi(2) > 4e9
+}
+
 /// Probabilities are whole multiples of `1 / CERTAIN`.
 const CERTAIN: u64 = 1 << 32;
 /// The rows that share a random stream.

@@ -1,7 +1,8 @@
 //! The affine map from a solver's variables to an engine's parameters, and the penalty.
 
 use super::Kink;
-use super::vector::dot;
+use super::vector::{dot, sum, update};
+use crate::data::zeros;
 
 /// Engines always work on standardised columns; a solver may descend in other units.
 ///
@@ -27,10 +28,12 @@ impl Coordinates {
     }
 
     pub fn engine_parameters(&self, theta: &[f64]) -> Vec<f64> {
-        let mut parameters = Vec::with_capacity(theta.len());
-        for (theta, offset) in theta.chunks(self.width()).zip(&self.offsets) {
-            parameters.extend(self.gains.iter().zip(&theta[..theta.len() - 1]).map(|(gain, theta)| gain * theta));
-            parameters.push(dot(&self.shifts, theta) + offset);
+        let mut parameters = zeros(theta.len());
+        for ((theta, offset), output) in
+            theta.chunks(self.width()).zip(&self.offsets).zip(parameters.chunks_mut(self.width()))
+        {
+            update(output, |own, piece| own.zip(piece).for_each(|(j, out)| *out = self.gains[j] * theta[j]));
+            output[self.width() - 1] = dot(&self.shifts, theta) + offset;
         }
         parameters
     }
@@ -43,8 +46,8 @@ impl Coordinates {
     /// The penalty on some or all outputs.
     pub fn penalty(&self, theta: &[f64]) -> f64 {
         let of_output = |theta: &[f64]| {
-            let smooth: f64 = self.penalties.iter().zip(theta).map(|(penalty, theta)| penalty * theta * theta).sum();
-            smooth / 2.0 + self.kinks.iter().zip(theta).map(|(kink, &theta)| kink.value(theta)).sum::<f64>()
+            let smooth = sum(theta.len(), |own| own.map(|j| self.penalties[j] * theta[j] * theta[j]).sum());
+            smooth / 2.0 + sum(self.kinks.len(), |own| own.map(|j| self.kinks[j].value(theta[j])).sum())
         };
         theta.chunks(self.width()).map(of_output).sum()
     }
@@ -53,10 +56,10 @@ impl Coordinates {
     pub fn gradient(&self, theta: &[f64], sums: &[f64], weight: f64, gradient: &mut [f64]) {
         let width = self.width();
         for ((theta, sums), gradient) in theta.chunks(width).zip(sums.chunks(width)).zip(gradient.chunks_mut(width)) {
-            for j in 0..width {
-                let loss = (self.gains[j] * sums[j] + self.shifts[j] * sums[width - 1]) / weight;
-                gradient[j] = loss + self.penalties[j] * theta[j];
-            }
+            let loss = |j: usize| (self.gains[j] * sums[j] + self.shifts[j] * sums[width - 1]) / weight;
+            update(gradient, |own, piece| {
+                own.zip(piece).for_each(|(j, out)| *out = loss(j) + self.penalties[j] * theta[j])
+            });
         }
     }
 
@@ -69,6 +72,6 @@ impl Coordinates {
 
     /// Whether variable `j` of an output has any effect. A constant column's has none, nor has a missing intercept.
     pub fn is_active(&self, j: usize) -> bool {
-        self.gains[j] != 0.0 || self.shifts[j] != 0.0
+        (self.gains[j] != 0.0) | (self.shifts[j] != 0.0)
     }
 }

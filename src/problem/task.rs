@@ -3,7 +3,7 @@
 use ndarray::Array1;
 
 use super::{Link, Loss, log_softmax};
-use crate::data::{Dataset, Precision, Real, Scaling, Statistics, synthetic};
+use crate::data::{Dataset, Entries, Precision, Real, Scaling, Statistics, synthetic};
 use crate::threads::Threads;
 
 /// The rows as [`prepare`](super::prepare) leaves them. Engines take one parameter a feature and
@@ -55,7 +55,8 @@ impl<'a> Task<'a> {
         let mut data =
             synthetic::regression::<f32>(rows, columns, 0, threads).with_weights(Array1::linspace(0.5, 1.5, rows))?;
         let (targets, classes) = if loss.classifies() { (1, outputs.max(2)) } else { (outputs, 5) };
-        let target = |k: usize, row: usize| ((7 * row + k) % classes) as f64 + f64::from(loss.refuses(0.0).is_some());
+        let target =
+            |k: usize, row: usize| ((10_007 * row + k) % classes) as f64 + f64::from(loss.refuses(0.0).is_some());
         data.y = (0..targets).map(|k| Array1::from_shape_fn(rows, |row| target(k, row)).into()).collect();
         let units = Scaling {
             centres: vec![0.0; columns],
@@ -72,6 +73,19 @@ impl<'a> Task<'a> {
             target_scale: 1.0,
             offset_centre: 0.0,
         })
+    }
+
+    /// A trial in which the first column stays full and far from 0, and the others keep a third of their values.
+    pub fn thinned(mut self) -> crate::Result<Self> {
+        let (mut entries, columns) = (Entries::<f32>::default(), self.data.columns());
+        for row in 0..self.data.rows() {
+            entries.push(0, self.data.x.get(row, 0) as f32 + 5000.0);
+            (1 + row % 3..columns).step_by(3).for_each(|j| entries.push(j, self.data.x.get(row, j) as f32));
+            entries.end_row();
+        }
+        self.data.x = entries.into_matrix(columns)?;
+        self.units.centres = (0..columns).map(|j| if j == 0 { 5000.0 } else { 0.125 }).collect();
+        Ok(self)
     }
 
     /// The scores that each row has: one, or one a class or target.

@@ -3,7 +3,7 @@
 use super::Kink;
 
 /// A point on a solver's path.
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub struct Iterate {
     /// The number of steps taken to get here.
     pub iteration: usize,
@@ -14,6 +14,14 @@ pub struct Iterate {
     pub gradient: Vec<f64>,
     /// The running sum of gradients that momentum keeps.
     pub velocity: Vec<f64>,
+}
+
+impl Clone for Iterate {
+    fn clone(&self) -> Self {
+        let [theta, gradient, velocity] =
+            [&self.theta, &self.gradient, &self.velocity].map(|own| super::vector::copy(own));
+        Self { theta, gradient, velocity, ..*self }
+    }
 }
 
 /// `theta := theta - rate * gradient`, with Nesterov's momentum and a decaying rate if asked.

@@ -8,9 +8,9 @@ use super::{Accuracy, Method};
 use crate::Result;
 use crate::data::Precision;
 use crate::engine::DeviceKind;
-use crate::objective::sample::Plan;
+use crate::objective::sample::{Plan, sparse_factor_cost};
 use crate::objective::{LinearObjective, Objective, Preconditioner, evaluated};
-use crate::problem::vector::{add_scaled, difference, dot, norm};
+use crate::problem::vector::{add_scaled, copy, difference, dot, norm, update};
 use crate::problem::{Iterate, Progress, Steps, Stop, StopRule, Task};
 
 pub(crate) struct LeastSquares<'o, 'r, 'a> {
@@ -51,9 +51,15 @@ struct Verdict {
 
 impl<'o, 'r, 'a> LeastSquares<'o, 'r, 'a> {
     pub fn plan(task: &Task<'_>, accuracy: Accuracy) -> Plan {
+        let sparse_cost = sparse_factor_cost(task, task.data.columns());
         match accuracy {
             Accuracy::Direct | Accuracy::LastDigit => Plan { rows: task.data.rows(), passes: 1 },
             _ if !Preconditioner::can_factor(&task.data) => Plan { rows: task.data.rows(), passes: 200 },
+            // The diagonal gets as many passes as the factor would cost, before it gives way to that.
+            _ if let Some(cost) = sparse_cost => match cost {
+                ..30.0 => Plan { rows: task.data.rows(), passes: 2 },
+                _ => Plan { rows: 0, passes: (cost / 2.0) as usize },
+            },
             _ => Plan::new(task, task.data.columns(), 1.0, accuracy.tolerance()),
         }
     }
@@ -75,7 +81,8 @@ impl<'o, 'r, 'a> LeastSquares<'o, 'r, 'a> {
         let mut theta =
             theta.or_else(|| preconditioner.sample_fit(width)).unwrap_or_else(|| vec![0.0; objective.dimension()]);
         theta.chunks_mut(width).for_each(|output| preconditioner.project(output));
-        let (at, values) = (evaluated(objective, theta, 0)?, objective.values.clone());
+        let (at, values) =
+            (Iterate { velocity: Vec::new(), ..evaluated(objective, theta, 0)? }, objective.values.clone());
         let legs = values.iter().map(|_| Leg::default()).collect();
         Ok(Self { objective, preconditioner, accuracy, plan, seed, at, values, measured: true, legs })
     }
@@ -83,12 +90,12 @@ impl<'o, 'r, 'a> LeastSquares<'o, 'r, 'a> {
     /// Moves each target to the exact minimum along its direction. The gradient is affine along a line,
     /// so the pass at the direction's end gives that point, its J and its gradient.
     fn line_minimum(&mut self) -> Result<()> {
-        let (mut end, width) = (self.at.theta.clone(), self.objective.coordinates.width());
+        let (mut end, width) = (copy(&self.at.theta), self.objective.coordinates.width());
         for ((leg, end), value) in self.legs.iter_mut().zip(end.chunks_mut(width)).zip(&self.values) {
             if self.preconditioner.is_diagonal() {
                 // Along a flat valley, the gradient changes by less than its rounding over a short probe.
                 let stretch = (1e-3 * value.sqrt() / norm(&leg.direction)).max(1.0);
-                leg.direction.iter_mut().for_each(|entry| *entry *= stretch);
+                update(&mut leg.direction, |_, piece| piece.iter_mut().for_each(|entry| *entry *= stretch));
             }
             add_scaled(end, 1.0, &leg.direction);
         }
@@ -104,10 +111,13 @@ impl<'o, 'r, 'a> LeastSquares<'o, 'r, 'a> {
             leg.steps += 1;
             leg.lost = !(curvature.is_normal() && curvature > 0.0 && gain.is_finite());
             if !leg.lost {
-                theta.copy_from_slice(&end.theta[own.clone()]);
-                gradient.copy_from_slice(&end.gradient[own]);
-                add_scaled(theta, length - 1.0, &direction);
-                add_scaled(gradient, length - 1.0, &change);
+                for (now, end, by) in
+                    [(theta, &end.theta[own.clone()], &direction), (gradient, &end.gradient[own], &change)]
+                {
+                    update(now, |own, piece| {
+                        own.zip(piece).for_each(|(j, now)| *now = end[j] + (length - 1.0) * by[j])
+                    });
+                }
                 self.values[target] = (self.objective.values[target] - gain).max(0.0);
                 self.measured &= gain <= self.values[target];
                 leg.longest_step = leg.longest_step.max(length);
@@ -179,7 +189,8 @@ impl<'o, 'r, 'a> LeastSquares<'o, 'r, 'a> {
             let (stalled, single) =
                 (matches!(stop, Some(Stop::Stalled { .. })), self.objective.precision == Precision::F32);
             if self.can_enlarge() && (verdicts.iter().any(|verdict| verdict.is_slow) || stalled && !single) {
-                (self.plan.rows, self.seed) = (4 * self.plan.rows, self.seed.wrapping_add(1));
+                let rows = if self.plan.rows == 0 { usize::MAX } else { 4 * self.plan.rows };
+                (self.plan.rows, self.seed) = (rows, self.seed.wrapping_add(1));
                 self.preconditioner = Preconditioner::new(self.objective, self.plan.rows, Precision::F32, self.seed);
             } else if single && (stalled || !verdicts.iter().all(|verdict| verdict.single_is_enough)) {
                 self.objective.precision = Precision::F64;

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use crate::problem::vector::{add_scaled, dot, product};
+use crate::problem::vector::{add_scaled, combined, copy, dot, product};
 
 struct Pair {
     step: Vec<f64>,
@@ -15,13 +15,12 @@ struct Pair {
 pub(super) struct Memory(VecDeque<Pair>);
 
 impl Memory {
-    const PAIRS: usize = 12;
-
     /// Remembers a step, unless J did not curve upwards along it.
     pub fn push(&mut self, step: Vec<f64>, change: Vec<f64>) {
         let curvature = dot(&step, &change);
         if curvature.is_normal() && curvature > 0.0 {
-            self.0.truncate(Self::PAIRS - 1);
+            // Each pair costs four sweeps of the vectors a step, which for long ones rivals the pass that it may save.
+            self.0.truncate(((1 << 22) / step.len()).clamp(3, 12) - 1);
             self.0.push_front(Pair { step, change, curvature });
         }
     }
@@ -45,7 +44,7 @@ impl Memory {
 
     /// The quasi-Newton step, by the two-loop recursion around an `initial` inverse Hessian.
     pub fn direction(&self, gradient: &[f64], initial: impl FnOnce(&mut [f64])) -> Vec<f64> {
-        let mut direction: Vec<f64> = gradient.iter().map(|entry| -entry).collect();
+        let mut direction = combined(gradient, gradient, |entry, _| -entry);
         let mut shares = Vec::with_capacity(self.0.len());
         for pair in &self.0 {
             let share = dot(&pair.step, &direction) / pair.curvature;
@@ -63,7 +62,7 @@ impl Memory {
     /// The factor that makes an `initial` inverse Hessian agree with the latest step, if there is one.
     pub fn scale(&self, initial: impl FnOnce(&mut [f64])) -> Option<f64> {
         let pair = self.0.front()?;
-        let mut scaled = pair.change.clone();
+        let mut scaled = copy(&pair.change);
         initial(&mut scaled);
         Some(pair.curvature / dot(&pair.change, &scaled))
     }

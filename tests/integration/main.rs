@@ -12,4 +12,5 @@ mod losses;
 mod models;
 mod properties;
 mod search;
+mod sparse;
 mod support;

@@ -42,6 +42,9 @@ fn models_of_format_version_2_still_open() {
     assert!(printed.contains("elm,0.24472847105"), "{printed}");
     let cost = predictions(&folder.run("predict exposure.json new.csv").0)[1].unwrap();
     assert_abs_diff_eq!(cost, 2.0 * 3.0_f64.exp(), epsilon = 1e-12);
+    folder.write("sparse.json", include_str!("../models/version-2-sparse.json"));
+    folder.write("new.txt", "0 1:1 7:4 1000:2\n");
+    assert_eq!(predictions(&folder.run("predict sparse.json new.txt").0), [Some(-3.5)]);
 }
 
 #[test]

@@ -1,9 +1,12 @@
 //! Copying chosen rows out of a matrix, in other units and another precision.
 
+use std::borrow::Cow;
+
 use fearless_simd::{Level, dispatch};
 
 use super::prefetch::{LINE, prefetch, prefetch_run};
-use crate::data::{Dataset, Dense, Order, Real, Scaling, with_dense};
+use crate::data::{Centring, Dataset, Dense, Order, Real, Scaling, with_dense};
+use crate::problem::vector::combined;
 
 /// Rows of `[features, 1, any targets]`, each times a factor, in the memory order of their source.
 #[derive(Default)]
@@ -28,19 +31,23 @@ impl<A: Real> Block<A> {
 #[derive(Clone)]
 pub(crate) struct Gather<'a> {
     pub data: &'a Dataset<'a>,
-    units: &'a Scaling,
+    pub(super) units: &'a Scaling,
     /// The features to read, if not all of them.
-    chosen: Option<&'a [usize]>,
-    centres: Vec<f64>,
-    inverse_scales: Vec<f64>,
+    pub(super) chosen: Option<&'a [usize]>,
+    centres: Cow<'a, [f64]>,
+    pub(super) inverse_scales: Vec<f64>,
+    /// Of all the features, if they are sparse. Sums of squares cancel sooner than a pass does.
+    pub(super) centring: Option<Centring<'a>>,
     targets: usize,
     level: Level,
 }
 
 impl<'a> Gather<'a> {
     pub fn new(data: &'a Dataset<'a>, units: &'a Scaling, level: Level) -> Self {
-        let (centres, inverse_scales) = (units.centres.clone(), units.inverse_scales());
-        Self { data, units, chosen: None, centres, inverse_scales, targets: 0, level }
+        let (centres, inverse_scales) =
+            (Cow::from(&units.centres), combined(&units.scales, &units.scales, |scale, _| scale.recip()));
+        let centring = data.x.is_sparse().then(|| Centring::new(&units.centres, &units.scales, 4.0));
+        Self { data, units, chosen: None, centres, inverse_scales, centring, targets: 0, level }
     }
 
     /// Reads the targets too, in the units of the scores.
@@ -50,9 +57,9 @@ impl<'a> Gather<'a> {
 
     /// Reads only these features, which are in order.
     pub fn only(self, features: &'a [usize]) -> Self {
-        let pick = |values: &[f64]| features.iter().map(|&j| values[j]).collect();
+        let pick = |values: &[f64]| features.iter().map(|&j| values[j]).collect::<Vec<_>>();
         let chosen = (features.len() < self.data.columns()).then_some(features);
-        Self { chosen, centres: pick(&self.centres), inverse_scales: pick(&self.inverse_scales), ..self }
+        Self { chosen, centres: pick(&self.centres).into(), inverse_scales: pick(&self.inverse_scales), ..self }
     }
 
     /// The column of a block that holds `feature`, if any does.
@@ -71,7 +78,11 @@ impl<'a> Gather<'a> {
         block.values.resize(rows.len() * self.width(), A::default());
         block.rows = rows.len();
         block.strides = x.order.strides(rows.len(), self.width());
-        with_dense!(x, x => dispatch!(self.level, _ => self.features(x, rows, factors, &mut block.values)));
+        if x.is_sparse() {
+            self.fill_in(rows, factors, &mut block.values);
+        } else {
+            with_dense!(x, x => dispatch!(self.level, _ => self.features(x, rows, factors, &mut block.values)));
+        }
 
         let ((down, across), per_score) = (block.strides, self.units.score_scale.recip());
         for (i, &factor) in factors.iter().enumerate().take(rows.len()) {
@@ -81,6 +92,17 @@ impl<'a> Gather<'a> {
             for (i, (&row, &factor)) in rows.iter().zip(factors).enumerate() {
                 block.values[i * down + (columns + 1 + k) * across] =
                     A::nearest((y.get(row) - centre) * (per_score * factor));
+            }
+        }
+    }
+
+    fn fill_in<A: Real>(&self, rows: &[usize], factors: &[f64], out: &mut [A]) {
+        for ((&row, factor), out) in rows.iter().zip(factors).zip(out.chunks_exact_mut(self.width())) {
+            let convert =
+                |value: f64, j: usize| A::nearest((value - self.centres[j]) * (self.inverse_scales[j] * factor));
+            out[..self.centres.len()].iter_mut().enumerate().for_each(|(j, out)| *out = convert(0.0, j));
+            for (j, value) in self.data.x.entries(row).filter_map(|(j, value)| Some((self.position(j)?, value))) {
+                out[j] = convert(value, j);
             }
         }
     }

@@ -5,7 +5,7 @@ use faer::traits::RealField;
 use faer::{Accum, Mat, MatRef, Par};
 
 use super::{Block, Cpu, Gather};
-use crate::data::Real;
+use crate::data::{Centring, Real, SparseRows, with_sparse};
 
 /// Rows that stand for the whole data set.
 #[derive(Clone, Debug, Default)]
@@ -24,6 +24,9 @@ pub(crate) fn gram<A: Real + RealField>(
     basis: Option<MatRef<'_, A>>,
     interrupted: impl Fn() -> bool,
 ) -> Option<Mat<A>> {
+    if let Some(centring) = gather.centring.as_ref().filter(|_| basis.is_none()) {
+        return (!interrupted()).then(|| of_sparse_rows(cpu, gather, centring, sample));
+    }
     // Deep enough for the product to run at full speed, and no deeper than the cache holds.
     const BLOCK_ROWS: usize = 512;
     let (size, count) = (basis.map_or(gather.width(), |basis| basis.ncols()), sample.rows.len());
@@ -61,4 +64,47 @@ pub(crate) fn gram<A: Real + RealField>(
         cpu.threads.linear_algebra(share.0.len() * size * size, |par| accumulate(&mut total, share, par));
     }
     Some(total)
+}
+
+/// The same from the products of the stored values alone, which are centred afterwards.
+fn of_sparse_rows<A: Real + RealField>(
+    cpu: Cpu,
+    gather: &Gather<'_>,
+    centring: &Centring<'_>,
+    sample: &Sample,
+) -> Mat<A> {
+    let (data, size, ones, jobs) = (gather.data, gather.width(), gather.inverse_scales.len(), cpu.threads.count());
+    let positions = Vec::from_iter((0..data.columns()).map(|j| gather.position(j).map_or(u16::MAX, |at| at as u16)));
+    // A thread takes every row, and its own share of the triangle's columns.
+    let shares = cpu.threads.map(0..jobs, |job| {
+        let mut columns = Vec::from_iter((0..size).map(|j| vec![0.0; if j % jobs == job { size - j } else { 0 }]));
+        let mut entries = Vec::new();
+        with_sparse!(data.x, centring, source => for (&row, factor) in sample.rows.iter().zip(&sample.factors) {
+            entries.clear();
+            entries.extend(source.row(row).map(|(j, value)| (usize::from(positions[j]), value)).filter(|entry| entry.0 < ones));
+            entries.sort_unstable_by_key(|entry| entry.0);
+            entries.push((ones, 1.0));
+            let target = |k: usize| (data.y[k].get(row) - gather.units.score_centres[k]) / gather.units.score_scale;
+            entries.extend((ones + 1..size).map(|j| (j, target(j - ones - 1))));
+            for (first, &(j, value)) in entries.iter().enumerate() {
+                let (column, weighted) = (&mut columns[j], factor * factor * value);
+                if !column.is_empty() {
+                    entries[first..].iter().for_each(|&(i, other)| column[i - j] += weighted * other);
+                }
+            }
+        });
+        columns
+    });
+    let raw = |i: usize, j: usize| shares[i.min(j) % jobs][i.min(j)][i.abs_diff(j)];
+    let centre = |j: usize| if j < ones { centring.implicit[gather.chosen.map_or(j, |chosen| chosen[j])] } else { 0.0 };
+    let (centres, sums): (Vec<f64>, Vec<f64>) = (0..size).map(|j| (centre(j), raw(ones, j))).unzip();
+    let scale = |j: usize| gather.inverse_scales.get(j).copied().unwrap_or(1.0);
+    let mut lower = Mat::zeros(size, size);
+    for j in 0..size {
+        for (i, raw) in (j..).zip(&shares[j % jobs][j]) {
+            let centred = raw - centres[i] * sums[j] - centres[j] * (sums[i] - centres[i] * sums[ones]);
+            lower[(i, j)] = A::nearest(centred * scale(i) * scale(j));
+        }
+    }
+    lower
 }

@@ -1,6 +1,7 @@
 //! The CPU engine: SIMD kernels, chosen at run time, over fixed chunks of rows on all cores.
 
 mod bandwidth;
+mod chosen;
 mod doubled;
 mod gather;
 mod gram;
@@ -11,11 +12,13 @@ mod prefetch;
 mod products;
 mod residuals;
 mod scores;
+mod sparse;
 mod survey;
 
 use std::ops::Range;
 
 pub(crate) use bandwidth::read_all;
+pub(crate) use chosen::{Functions, moments};
 pub(crate) use doubled::doubled_sums;
 use fearless_simd::Level;
 pub(crate) use gather::{Block, Gather};
@@ -62,19 +65,25 @@ impl Cpu {
 struct Chunks {
     /// The rows of each but the last.
     rows: usize,
-    total: usize,
+    first: usize,
+    end: usize,
 }
 
 impl Chunks {
     fn new(x: &Matrix<'_>, outputs: usize) -> Self {
+        Self::of(x, 0..x.rows(), outputs)
+    }
+
+    fn of(x: &Matrix<'_>, rows: Range<usize>, outputs: usize) -> Self {
         // Enough jobs to balance many cores, each large enough to repay waking one and its own sums.
         let most = ((8 << 20) / (8 * outputs * x.columns())).clamp(16, 256);
-        let jobs = ((x.bytes() * outputs.div_ceil(4)) >> 19).clamp(1, most);
-        Self { rows: x.rows().div_ceil(jobs).max(1).next_multiple_of(64), total: x.rows() }
+        let bytes = x.bytes().div_ceil(x.rows().max(1)) * rows.len();
+        let jobs = ((bytes * outputs.div_ceil(4)) >> 19).clamp(1, most);
+        Self { rows: rows.len().div_ceil(jobs).max(1).next_multiple_of(64), first: rows.start, end: rows.end }
     }
 
     fn ranges(self) -> impl Iterator<Item = Range<usize>> {
-        (0..self.total).step_by(self.rows).map(move |first| first..self.total.min(first + self.rows))
+        (self.first..self.end).step_by(self.rows).map(move |first| first..self.end.min(first + self.rows))
     }
 }
 

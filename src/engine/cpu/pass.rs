@@ -9,7 +9,7 @@ use super::kernels::{ColumnSums, Columns, Padded, lanes};
 use super::panel::{MAX_HEIGHT, Panels};
 use super::products::{FEW_OUTPUTS, Products, Slopes};
 use super::residuals::Residuals;
-use super::{Chunks, Cpu, Importance, prefetch_targets};
+use super::{Chunks, Cpu, Importance, prefetch_targets, sparse};
 use crate::Result;
 use crate::data::{Dense, Precision, Real, Scaling, Values};
 use crate::engine::{Engine, Sums};
@@ -21,21 +21,26 @@ pub(crate) struct CpuEngine {
     cpu: Cpu,
     /// The type of the arithmetic. It is never narrower than the data.
     precision: Precision,
+    /// Its share of the rows, if not all of them.
+    share: Option<Range<usize>>,
     /// Of each row in the last pass, unless the loss is the squared one.
     curvatures: Vec<Importance>,
 }
 
 impl CpuEngine {
     pub fn new(cpu: Cpu, precision: Precision) -> Self {
-        Self { cpu, precision, curvatures: Vec::new() }
+        Self { cpu, precision, share: None, curvatures: Vec::new() }
+    }
+
+    fn rows(&self, task: &Task<'_>) -> Range<usize> {
+        self.share.clone().unwrap_or(0..task.data.rows())
     }
 
     fn pass<T: Real, A: Real + RealField>(&mut self, task: &Task<'_>, x: Dense<'_, T>, parameters: &[f64]) -> Sums {
         let (Scaling { centres, scales, .. }, outputs, cpu) = (&task.units, task.outputs(), self.cpu);
         let slope = |output: usize, j: usize| parameters[output * task.width() + j] / scales[j];
         let intercepts: Vec<A> = parameters.chunks(task.width()).map(|output| A::nearest(output[x.columns])).collect();
-        self.curvatures.resize(if task.loss == Loss::Squared { 0 } else { x.rows }, Importance::default());
-        let chunks = Chunks::new(&task.data.x, outputs);
+        let chunks = Chunks::of(&task.data.x, self.rows(task), outputs);
         let records = self.curvatures.chunks_mut(chunks.rows).chain(std::iter::repeat_with(Default::default));
         let jobs = chunks.ranges().zip(records);
 
@@ -106,7 +111,11 @@ fn many<S: Simd, T: Real, A: Real + RealField>(
 
 impl Engine for CpuEngine {
     fn sums(&mut self, task: &Task<'_>, parameters: &[f64]) -> Result<Sums> {
-        let x = &task.data.x;
+        let (x, rows) = (&task.data.x, self.rows(task));
+        self.curvatures.resize(if task.loss == Loss::Squared { 0 } else { rows.len() }, Importance::default());
+        if x.is_sparse() {
+            return Ok(sparse::pass(self.cpu, task, rows, parameters, &mut self.curvatures));
+        }
         Ok(match (&x.values, self.precision) {
             (Values::F32(values), Precision::F32) => self.pass::<f32, f32>(task, x.dense(values), parameters),
             (Values::F32(values), Precision::F64) => self.pass::<f32, f64>(task, x.dense(values), parameters),

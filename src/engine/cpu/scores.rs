@@ -5,15 +5,15 @@ use fearless_simd::{dispatch, prelude::*};
 use super::kernels::{Columns, lanes};
 use super::panel::{MAX_HEIGHT, Panels};
 use super::products::{FEW_OUTPUTS, Products, Slopes};
-use super::{Chunks, Cpu};
-use crate::data::{Dense, Matrix, Real, with_dense};
+use super::{Chunks, Cpu, sparse};
+use crate::data::{Centring, Dense, Matrix, Real, with_dense, with_sparse};
 
 /// Fills `out`, row after row, with `(x - centres) · slopes + intercept` of each output, computed
-/// in `f64`. The slopes come output after output. Returns whether all scores are finite.
+/// in `f64`. The slopes come output after output, and the columns' `scales` only guide the centring. Returns whether all scores are finite.
 pub(crate) fn scores<O: Real>(
     cpu: Cpu,
     x: &Matrix<'_>,
-    centres: &[f64],
+    (centres, scales): (&[f64], &[f64]),
     slopes: &[f64],
     intercepts: &[f64],
     out: &mut [O],
@@ -21,7 +21,18 @@ pub(crate) fn scores<O: Real>(
     let (outputs, columns) = (intercepts.len(), x.columns());
     let chunks = Chunks::new(x, outputs);
     let jobs = chunks.ranges().zip(out.chunks_mut(chunks.rows * outputs));
-    let finite = if outputs <= FEW_OUTPUTS {
+    let finite = if x.is_sparse() {
+        let centring = Centring::new(centres, scales, sparse::REACH);
+        let slopes = sparse::Slopes::new(&centring, |output, j| slopes[output * columns + j], intercepts.into());
+        cpu.threads.map(jobs, |(rows, out)| {
+            let (mut sums, mut finite) = (vec![0.0; outputs], true);
+            with_sparse!(x, centring, source => for (row, out) in rows.zip(out.chunks_mut(outputs)) {
+                slopes.apply(source, row, &mut sums);
+                (0..outputs).for_each(|k| finite &= write(&sums[k..=k], slopes.constants[k], &mut out[k..], 1));
+            });
+            finite
+        })
+    } else if outputs <= FEW_OUTPUTS {
         let slopes: Vec<_> =
             slopes.chunks(columns).map(|slopes| Columns::new(centres, slopes.iter().copied())).collect();
         cpu.threads.map(jobs, |(rows, out)| {

@@ -6,8 +6,8 @@ use fearless_simd::{dispatch, prelude::*};
 
 use super::kernels::{ColumnSums, Columns, lanes, load, splat};
 use super::panel::{MAX_HEIGHT, MAX_LANES, Panels};
-use super::{Chunks, Cpu, prefetch_targets};
-use crate::data::{Dataset, Dense, Precision, Real, Statistics, Values};
+use super::{Chunks, Cpu, prefetch_targets, sparse};
+use crate::data::{Centring, Dataset, Dense, Precision, Real, Statistics, Values, with_sparse};
 use crate::problem::vector::add_scaled;
 use crate::{Error, Result};
 
@@ -73,6 +73,7 @@ impl Survey {
         for passes in 1..=MOST_PASSES {
             let x = &data.x;
             let moments = match (&x.values, precision) {
+                _ if x.is_sparse() => sparse_pass(data, &units, cpu, &mut importance),
                 (Values::F32(v), Precision::F32) => pass::<f32, f32>(data, x.dense(v), &units, cpu, &mut importance),
                 (Values::F32(v), Precision::F64) => pass::<f32, f64>(data, x.dense(v), &units, cpu, &mut importance),
                 (Values::F64(v), _) => pass::<f64, f64>(data, x.dense(v), &units, cpu, &mut importance),
@@ -85,7 +86,9 @@ impl Survey {
                     let statistics = Statistics { means, deviations, target_means, target_deviations };
                     return Ok(Self { statistics, importance, passes });
                 }
-                units.centres = means;
+                // Only a sparse column that cancelled is moved, for that fills it in.
+                let moves = |j: usize| !x.is_sparse() || j >= x.columns() || means[j].abs() > 4.0 * deviations[j];
+                (0..means.len()).filter(|&j| moves(j)).for_each(|j| units.centres[j] = means[j]);
             } else {
                 data.x.check_finite()?;
                 data.y.iter().try_for_each(|y| y.check_finite("y"))?;
@@ -114,9 +117,10 @@ impl Moments {
     }
 }
 
-/// Rough centres and scales, from rows spread over the whole data set.
+/// Rough centres and scales, from rows spread over the whole data set. Sparse columns keep their own units.
 fn pilot_units(data: &Dataset<'_>) -> Units {
-    let (n, d, all) = (data.rows(), data.columns(), data.columns() + data.y.len());
+    let (n, d) = (data.rows(), if data.x.is_sparse() { 0 } else { data.columns() });
+    let all = d + data.y.len();
     let count = (n / 256).clamp(32, 1024);
     // Multiples of the golden ratio are evenly spread, and in step with no period in the data.
     let spread = (0..count).map(|k| ((k as f64 * 0.618_033_988_749_895).fract() * n as f64) as usize);
@@ -143,7 +147,31 @@ fn pilot_units(data: &Dataset<'_>) -> Units {
     if data.x.precision() == Precision::F32 {
         centres[..d].iter_mut().for_each(|centre| *centre = (*centre as f32).into());
     }
-    Units { centres, scales }
+    let untouched = |value: f64| vec![value; data.columns() - d];
+    Units { centres: [untouched(0.0), centres].concat(), scales: [untouched(1.0), scales].concat() }
+}
+
+/// Fits use every sparse row, so the importance of one is only its weight.
+fn sparse_pass(data: &Dataset<'_>, units: &Units, cpu: Cpu, importance: &mut [Importance]) -> Moments {
+    let (x, columns) = (&data.x, data.columns());
+    let centring = Centring::new(&units.centres[..columns], &units.scales, 0.0);
+    let starts = x.pattern.as_ref().map_or(&[][..], |pattern| &pattern.starts);
+    let parts = cpu.threads.map(sparse::jobs(starts, 0..x.rows(), columns), |rows| {
+        let weighted = rows.map(|row| (row, data.weight(row)));
+        let mut sums =
+            with_sparse!(x, centring, source => sparse::moments(source, weighted.clone(), columns + data.y.len()));
+        for (j, y) in (columns..).zip(&data.y) {
+            let add = |[sum, square]: [f64; 2], (row, weight): (usize, f64)| {
+                let target = (y.get(row) - units.centres[j]) / units.scales[j];
+                [sum + weight * target, square + weight * target * target]
+            };
+            sums[2 * j..][..2].copy_from_slice(&weighted.clone().fold([0.0; 2], add));
+        }
+        sums
+    });
+    importance.iter_mut().enumerate().for_each(|(row, own)| *own = Importance::new(data.weight(row) as f32, 1.0));
+    let (sums, squares) = sparse::total(cpu.threads, parts).as_chunks::<2>().0.iter().map(|&pair| pair.into()).unzip();
+    Moments { sums, squares }
 }
 
 fn pass<T: Real, A: Real>(

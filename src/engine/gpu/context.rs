@@ -138,6 +138,17 @@ impl Gpu {
         self.buffer(bytes, BufferUsages::STORAGE | BufferUsages::COPY_DST | BufferUsages::COPY_SRC)
     }
 
+    /// A storage buffer that holds `values`. They go in pieces: running out of memory during a write loses the device.
+    pub(super) fn filled<T: bytemuck::Pod>(&self, values: &[T]) -> Result<Buffer> {
+        const PIECE: usize = 16 << 20;
+        let buffer = self.guard(|| Ok(self.storage(size_of_val(values).max(size_of::<T>()))))?;
+        for (index, piece) in bytemuck::cast_slice::<T, u8>(values).chunks(PIECE).enumerate() {
+            self.write_at(&buffer, index * PIECE, piece);
+            self.wait(Some(self.submit(self.encoder())?))?;
+        }
+        Ok(buffer)
+    }
+
     pub(super) fn uniform(&self, bytes: usize) -> Buffer {
         self.buffer(bytes, BufferUsages::UNIFORM | BufferUsages::COPY_DST)
     }

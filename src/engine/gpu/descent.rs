@@ -45,10 +45,11 @@ impl DeviceLoop {
         Self { update, stop, plan, variables, history, recorded_entries, steps_a_submit: 1 }
     }
 
-    /// Whether the numbers of this descent, and their squares, fit in `f32`.
+    /// Whether the numbers of this descent, and their squares, fit in `f32`, and one workgroup can loop over its variables.
     pub fn can_run(&Descent { coordinates, update, rule }: &Descent<'_>) -> bool {
         let map = [&coordinates.gains, &coordinates.shifts, &coordinates.penalties];
-        map.into_iter().flatten().all(|value| value.abs() < 1e12)
+        coordinates.width() * coordinates.offsets.len() <= 1 << 21
+            && map.into_iter().flatten().all(|value| value.abs() < 1e12)
             && coordinates.kinks.iter().all(|kink| kink.above < 1e12)
             && (1e-12..1e12).contains(&rule.gradient_unit)
             && update.learning_rate > 1e-30

@@ -35,7 +35,7 @@ impl Layout {
     pub fn tile_rows(&self) -> usize {
         match self.variant.kernel {
             Kernel::Tile { lanes } => 4 * self.variant.threads / lanes,
-            Kernel::Row | Kernel::Split | Kernel::Matrix { .. } => 1,
+            _ => 1,
         }
     }
 
@@ -69,7 +69,7 @@ impl Layout {
             Kernel::Matrix { outputs } => {
                 [self.output_floats().div_ceil(4 * self.variant.lanes()), self.outputs.div_ceil(outputs)]
             }
-            Kernel::Tile { .. } | Kernel::Row => [1, 1],
+            _ => [1, 1],
         }
     }
 

@@ -8,6 +8,7 @@ mod labels;
 mod layout;
 mod pass;
 mod shaders;
+mod sparse;
 #[cfg(test)]
 mod tests;
 mod upload;
@@ -30,8 +31,12 @@ use crate::problem::{Iterate, Task};
 use crate::{Error, Result};
 
 /// The widest rows that the kernels take, within the loop iterations that every driver allows.
-pub(crate) fn max_columns(outputs: usize) -> usize {
-    if outputs == 1 { 500_000 } else { 50_000 }
+pub(crate) fn max_columns(outputs: usize, is_sparse: bool) -> usize {
+    match outputs {
+        _ if is_sparse => 1 << 23,
+        1 => 500_000,
+        _ => 50_000,
+    }
 }
 
 /// Holds a copy of the rows on a GPU, standardised and in `f32`.
@@ -49,13 +54,16 @@ impl GpuEngine {
 
     /// Compiles the kernel for this task, and checks it on this adapter once a process.
     pub fn prepare(gpu: &Arc<Gpu>, task: &Task<'_>, cpu: Cpu) -> Result<Variant> {
-        let (columns, most) = (task.data.columns(), max_columns(task.outputs()));
+        let (columns, most) = (task.data.columns(), max_columns(task.outputs(), task.data.x.is_sparse()));
         if columns > most {
             return Err(Error::Gpu(format!("it takes at most {most} columns for this model, not {columns}")));
         }
         // Drivers differ most in their subgroups, so a kernel without them gets a second chance.
         for subgroups in [gpu.abilities.subgroups, false] {
-            let variant = Variant::choose(columns, task.outputs(), variant::Abilities { subgroups, ..gpu.abilities });
+            let variant = match (variant::Abilities { subgroups, ..gpu.abilities }) {
+                abilities if task.data.x.is_sparse() => Variant::sparse(abilities),
+                abilities => Variant::choose(columns, task.outputs(), abilities),
+            };
             let layout = Layout::new(variant, task);
             if gpu.remember_check(layout, || Self::agrees_with_reference(gpu, layout, task, cpu))? {
                 return Ok(variant);
@@ -67,8 +75,10 @@ impl GpuEngine {
     pub fn with_variant(gpu: &Arc<Gpu>, variant: Variant, task: &Task<'_>, cpu: Cpu) -> Result<Self> {
         let (layout, gather) = (Layout::new(variant, task), Gather::new(&task.data, &task.units, cpu.level));
         // Everything is allocated before the labels are written: a failed write would lose the device.
-        let pass =
-            gpu.guard(|| Ok(Pass::new(gpu, layout, task, upload::upload(gpu, layout, &gather, cpu.threads)?)))?;
+        let pass = gpu.guard(|| match task.data.x.is_sparse() {
+            true => Pass::of_sparse_rows(gpu, layout, task, 0..task.data.rows(), cpu.threads),
+            false => Ok(Pass::new(gpu, layout, task, upload::upload(gpu, layout, &gather, cpu.threads)?)),
+        })?;
         for labels in &pass.labels {
             gpu.guard(|| {
                 labels.upload(gpu, task);
@@ -80,6 +90,7 @@ impl GpuEngine {
 
     fn agrees_with_reference(gpu: &Arc<Gpu>, layout: Layout, like: &Task<'_>, cpu: Cpu) -> Result<bool> {
         let task = Task::trial(2 * layout.tile_rows() + 3, layout.columns, layout.outputs, like.loss, cpu.threads)?;
+        let task = if like.data.x.is_sparse() { task.thinned()? } else { task };
         let size = (layout.columns as f64).sqrt();
         let parameters: Vec<f64> =
             synthetic::uniform(1, task.outputs() * task.width()).iter().map(|draw| draw / size).collect();

@@ -25,24 +25,30 @@ pub(super) struct Pass {
 }
 
 impl Pass {
-    /// Allocates all else that a pass over `shards` needs. Its labels are still to be uploaded.
+    /// One that has no rows yet.
+    pub fn empty(gpu: &Gpu, layout: Layout) -> Self {
+        let (control, sums) = (gpu.storage(size_of::<Control>()), gpu.storage(4 * layout.sum_floats()));
+        let parameters = gpu.storage(4 * layout.outputs * layout.output_floats());
+        Self { layout, shards: Vec::new(), labels: Vec::new(), stages: Vec::new(), control, parameters, sums }
+    }
+
+    /// Allocates all else that a pass over dense `shards` needs. Its labels are still to be uploaded.
     pub fn new(gpu: &Gpu, layout: Layout, task: &Task<'_>, shards: Vec<Shard>) -> Self {
         let (width, variant, [across, down]) = (layout.sum_floats(), layout.variant, layout.groups_across());
         // The matrix kernel's partial sums are large, so its shards all add to those of the first.
         let shares = matches!(variant.kernel, Kernel::Matrix { .. });
         let own = shards.iter().take(if shares { 1 } else { usize::MAX });
         let partial_sums: usize = own.map(|shard| layout.partial_sums(shard.rows.len())).sum();
-        let control = gpu.storage(size_of::<Control>());
-        let parameters = gpu.storage(4 * layout.outputs * layout.output_floats());
-        let (partials, sums) = (gpu.storage(4 * width * partial_sums), gpu.storage(4 * width));
+        let Self { control, parameters, sums, mut stages, mut labels, .. } = Self::empty(gpu, layout);
+        let partials = gpu.storage(4 * width * partial_sums);
         // What the first of two sweeps leaves for the second.
         let between = gpu.storage(match variant.kernel {
             Kernel::Split => 16 * shards[0].rows.len(),
             Kernel::Matrix { .. } => 4 * layout.outputs * layout.padded_rows(shards[0].rows.len()),
-            Kernel::Tile { .. } | Kernel::Row => 16,
+            _ => 16,
         });
 
-        let (mut stages, mut labels, mut first_partial) = (Vec::new(), Vec::new(), 0);
+        let mut first_partial = 0;
         for Shard { data, rows } in &shards {
             let groups = if shares { partial_sums } else { layout.partial_sums(rows.len()) };
             let own = labels.push_mut(Labels::new(
@@ -50,7 +56,7 @@ impl Pass {
                 layout,
                 task,
                 rows.clone(),
-                (first_partial, shares && rows.start > 0),
+                (first_partial, shares && rows.start > shards[0].rows.start),
             ));
             first_partial += if shares { 0 } else { groups };
 
@@ -61,6 +67,7 @@ impl Pass {
             };
             match variant.kernel {
                 Kernel::Tile { .. } | Kernel::Row => add(Shader::gradient(layout), &[0, 1, 2, 3, 4, 6], [groups, 1, 1]),
+                Kernel::Sparse => unreachable!("the rows are dense"),
                 Kernel::Split => {
                     add(Shader::residuals(layout), &[0, 1, 3, 4, 5, 6], [rows.len().min(65_535), 1, 1]);
                     add(Shader::gradient(layout), &[0, 2, 3, 4, 5], [across, groups, 1]);

@@ -46,11 +46,12 @@ impl Shader {
             Kernel::Row => [lanes, wgsl!("gradient_row")],
             Kernel::Split => [lanes, wgsl!("gradient_split")],
             Kernel::Matrix { .. } => [wgsl!("tree"), wgsl!("matrix_gradient")],
+            Kernel::Sparse => [wgsl!("softmax"), wgsl!("sparse_rows")],
         };
         Self::over_rows("gradient", layout, &body)
     }
 
-    /// The first sweep of [`Kernel::Split`].
+    /// What makes the residuals of [`Kernel::Split`] and [`Kernel::Sparse`].
     pub fn residuals(layout: Layout) -> Self {
         Self { entry_point: "by_rows", ..Self::gradient(layout) }
     }
@@ -62,6 +63,11 @@ impl Shader {
 
     pub fn normalise(layout: Layout) -> Self {
         Self { entry_point: "normalise", ..Self::scores(layout) }
+    }
+
+    pub fn sparse_product(threads: usize, block_entries: usize) -> Self {
+        let constants = [("THREADS", threads), ("BLOCK_ENTRIES", block_entries)];
+        Self::new("sparse product", &constants, &[wgsl!("control", "sparse_product")])
     }
 
     pub fn reduce(threads: usize) -> Self {

@@ -61,6 +61,23 @@ fn every_loss_agrees_with_the_reference_at_ordinary_and_extreme_scores() {
     }
 }
 
+#[test]
+fn sparse_rows_and_columns_of_any_length_over_several_buffers() {
+    let Some(mut gpu) = open() else { return };
+    gpu.max_shard_bytes = 1 << 20;
+    let gpu = Arc::new(gpu);
+    for (rows, columns, case) in [
+        (1, 1, (Loss::Squared, 1)),
+        (70_001, 4, (Loss::Poisson, 1)),
+        (150, 5000, (Loss::Logistic, 1)),
+        (3001, 100, (Loss::Multinomial, 5)),
+    ] {
+        let (task, parameters) = trial(rows, columns, case, 1.0);
+        let engine = check_task(&gpu, Variant::sparse(gpu.abilities), &task.thinned().unwrap(), &parameters, 1e-5);
+        assert_eq!(engine.pass.shards.len() > 1, rows > 1);
+    }
+}
+
 /// Checks one row, a tile less one, and enough tiles that workgroups loop and the last is partial.
 fn check_heights(gpu: &Arc<Gpu>, variant: Variant, columns: usize) {
     let (weighted, variant) = (columns % 2 == 1, Variant { groups: 3, ..variant });

@@ -20,6 +20,8 @@ pub(crate) enum Kernel {
     Split,
     /// `matrix_scores.wgsl` and `matrix_gradient.wgsl`, with this many outputs to a workgroup.
     Matrix { outputs: usize },
+    /// `sparse_product.wgsl` and `sparse_rows.wgsl`
+    Sparse,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -65,6 +67,10 @@ impl Variant {
         base
     }
 
+    pub fn sparse(abilities: Abilities) -> Self {
+        Self { kernel: Kernel::Sparse, threads: Self::THREADS.min(abilities.max_threads), subgroups: false, groups: 1 }
+    }
+
     /// Every variant that could be the best for this width and one output on some card.
     pub fn all(columns: usize, abilities: Abilities) -> Vec<Self> {
         let chosen = Self::choose(columns, 1, abilities);
@@ -91,7 +97,7 @@ impl Variant {
     pub fn lanes(&self) -> usize {
         match self.kernel {
             Kernel::Tile { lanes } => lanes,
-            Kernel::Row | Kernel::Split => self.threads,
+            Kernel::Row | Kernel::Split | Kernel::Sparse => self.threads,
             Kernel::Matrix { outputs } => 4 * self.threads / outputs,
         }
     }
@@ -103,6 +109,7 @@ impl fmt::Display for Variant {
             Kernel::Tile { lanes } => write!(f, "tile/{lanes}")?,
             Kernel::Row => write!(f, "row")?,
             Kernel::Split => write!(f, "split")?,
+            Kernel::Sparse => write!(f, "sparse")?,
             Kernel::Matrix { outputs } => write!(f, "matrix/{outputs}")?,
         }
         write!(f, " {}x{}{}", self.groups, self.threads, if self.subgroups { " subgroups" } else { "" })

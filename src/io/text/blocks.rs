@@ -2,8 +2,9 @@
 
 use std::io::Read;
 
-use super::records::{boundary, count_lines};
+use super::records::{Boundary, boundary, count_lines};
 use crate::io::source::Stream;
+use crate::threads::Threads;
 use crate::{Error, Result};
 
 const BLOCK_BYTES: usize = 1 << 20;
@@ -18,7 +19,7 @@ pub(super) struct Block {
 
 pub(super) struct Blocks {
     stream: Stream,
-    label: String,
+    pub label: String,
     /// Text that has been read and not yet handed out.
     pending: Block,
     finished: bool,
@@ -35,7 +36,7 @@ impl Blocks {
             blocks.read_more()?;
             let text = &blocks.pending.text;
             if text.contains(&0) {
-                let help = "give delimited text, Parquet or .npy; for UTF-16 without a byte-order mark, pass --encoding utf-16le";
+                let help = "give delimited text, LIBSVM, Parquet or .npy; for UTF-16 without a byte-order mark, pass --encoding utf-16le";
                 return Err(Error::input(format!("{label} is not text: it holds zero bytes"), help));
             }
             blocks.newline = if text.contains(&b'\n') { b'\n' } else { b'\r' };
@@ -76,14 +77,21 @@ impl Blocks {
         }
     }
 
-    pub fn next(&mut self, delimiter: u8) -> Result<Option<Block>> {
+    /// The next blocks, enough for `threads`; none at the end. With a `delimiter`, quoted fields stay whole.
+    pub fn several(&mut self, delimiter: Option<u8>, threads: Threads) -> Result<Vec<Block>> {
+        std::iter::from_fn(|| self.next(delimiter).transpose()).take((4 * threads.count()).min(32)).collect()
+    }
+
+    fn next(&mut self, delimiter: Option<u8>) -> Result<Option<Block>> {
         loop {
             if !self.finished {
                 self.read_more()?;
             }
             // A carriage return at the very end may be half of a line end.
             let text = &self.pending.text;
-            let (length, found) = (text.len(), boundary(text.strip_suffix(b"\r").unwrap_or(text), delimiter));
+            let (length, text) = (text.len(), text.strip_suffix(b"\r").unwrap_or(text));
+            let lines = || Boundary { end: self.start().len(), open_quote: None, stray_quote: None };
+            let found = delimiter.map_or_else(lines, |delimiter| boundary(text, delimiter));
             let unclosed = found.open_quote.filter(|&quote| self.finished || length - quote > MAX_RECORD_BYTES);
             if let Some(quote) = found.stray_quote.or(unclosed) {
                 let problem =

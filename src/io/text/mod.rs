@@ -1,10 +1,11 @@
-//! Delimited text, parsed on all cores.
+//! Delimited text, and LIBSVM files, parsed on all cores.
 
 mod blocks;
 mod cells;
 pub(super) mod dates;
 mod kinds;
 mod layout;
+mod libsvm;
 mod numbers;
 mod records;
 
@@ -13,6 +14,7 @@ use cells::{Cause, Problem};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use kinds::Unusable;
 use layout::Layout;
+use libsvm::Libsvm;
 use numbers::NotANumber;
 use records::{count_lines, with_empty_fields};
 
@@ -25,7 +27,7 @@ use crate::{Error, Result};
 
 const ENCODING_HELP: &str = "save the file as UTF-8, or name its encoding, as in --encoding windows-1252";
 
-pub(super) struct Text {
+struct Text {
     label: String,
     blocks: Blocks,
     layout: Layout,
@@ -36,23 +38,30 @@ pub(super) struct Text {
     threads: Threads,
 }
 
-impl Text {
-    pub fn new(stream: Stream, label: &str, reading: &Reading<'_>) -> Result<Self> {
-        let known = |name: &String| {
-            let unknown =
-                || Error::option("encoding", format!("must be one such as windows-1252 or utf-16le, not {name:?}"));
-            encoding_rs::Encoding::for_label(name.as_bytes()).ok_or_else(unknown)
-        };
-        let encoding = reading.options.encoding.as_ref().map(known).transpose()?;
-        let decoded = DecodeReaderBytesBuilder::new()
-            .encoding(encoding)
-            .utf8_passthru(true)
-            .strip_bom(true)
-            .bom_override(true)
-            .build(stream);
-        let mut blocks = Blocks::new(Box::new(decoded), label)?;
-        blocks.skip_lines(reading.options.skip_lines.unwrap_or(0))?;
+/// Decodes `stream`, and opens it as the kind of text that it is.
+pub(super) fn open(stream: Stream, label: &str, reading: &Reading<'_>) -> Result<Box<dyn Table>> {
+    let known = |name: &String| {
+        let unknown =
+            || Error::option("encoding", format!("must be one such as windows-1252 or utf-16le, not {name:?}"));
+        encoding_rs::Encoding::for_label(name.as_bytes()).ok_or_else(unknown)
+    };
+    let encoding = reading.options.encoding.as_ref().map(known).transpose()?;
+    let decoded = DecodeReaderBytesBuilder::new()
+        .encoding(encoding)
+        .utf8_passthru(true)
+        .strip_bom(true)
+        .bom_override(true)
+        .build(stream);
+    let mut blocks = Blocks::new(Box::new(decoded), label)?;
+    blocks.skip_lines(reading.options.skip_lines.unwrap_or(0))?;
+    if reading.options.delimiter.is_none() && reading.options.header.is_none() && Libsvm::is_format_of(&blocks) {
+        return Ok(Box::new(Libsvm::new(blocks, reading.threads)));
+    }
+    Ok(Box::new(Text::new(blocks, label, reading)?))
+}
 
+impl Text {
+    fn new(blocks: Blocks, label: &str, reading: &Reading<'_>) -> Result<Self> {
         let is_too_wide = |line: &[u8]| {
             b",;\t|".iter().any(|&delimiter| memchr::memchr_iter(delimiter, line).count() >= MAX_COLUMNS)
                 || line.split(u8::is_ascii_whitespace).filter(|field| !field.is_empty()).count() > MAX_COLUMNS
@@ -178,8 +187,7 @@ impl Table for Text {
         self.layout.sample = Vec::new();
         let (cells, width) = (&self.layout.cells, self.layout.names.len());
         loop {
-            let next = std::iter::from_fn(|| self.blocks.next(cells.delimiter).transpose());
-            let mut blocks: Vec<_> = next.take((4 * self.threads.count()).min(32)).collect::<Result<_>>()?;
+            let mut blocks = self.blocks.several(Some(cells.delimiter), self.threads)?;
             if blocks.is_empty() {
                 return Ok(());
             }

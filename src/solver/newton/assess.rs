@@ -55,6 +55,10 @@ impl Newton<'_, '_, '_> {
         self.ending.recent.insert(0, self.proposal.gain);
         self.ending.recent.truncate(2);
         let steps = leg.steps;
+        if !self.local.is_slow && self.local.form() != Form::Whole && self.at.iteration > 2 * self.local.passes + 4 {
+            self.local.is_slow = true;
+            return self.rebuild(false);
+        }
         if self.objective.is_quadratic() && steps <= 2 * self.local.passes + 4 {
             return Ok(());
         }
@@ -71,7 +75,6 @@ impl Newton<'_, '_, '_> {
         let is_cheap =
             self.accuracy == Accuracy::LastDigit && self.local.form() == Form::Whole && self.at.theta.len() <= 32;
         if is_slow || drift > if is_cheap { 0.02 } else { 0.25 } || self.leg.is_rough && drift < 0.1 {
-            self.local.is_slow |= is_slow;
             self.local.enlargements += i32::from(is_slow && self.can_enlarge());
             self.rebuild(drift > 0.4)?;
         }
@@ -195,7 +198,7 @@ impl Newton<'_, '_, '_> {
                     return Ok(Some(optimum));
                 }
                 self.ending.polish = Some(12);
-            } else if gain <= floor && !single {
+            } else if gain <= floor && !single && floor < (1e-9 * self.at.value).max(1e-20) {
                 // Where all other rows fit exactly, J shrinks with the escaping ones, and never seems close.
                 self.ending.is_escaping = self.objective.definition.penalty.is_zero() && self.audit().is_escaping;
                 return Ok(Some(if self.ending.is_escaping { Stop::NoOptimum } else { Stop::Rounding }));

@@ -2,7 +2,7 @@
 
 use super::Proposal;
 use crate::data::Precision;
-use crate::objective::{Curvature, Form, GramSource, LinearObjective, is_resolved, moments};
+use crate::objective::{Curvature, Form, GramSource, LinearObjective, is_resolved};
 use crate::problem::vector::{add_scaled, dot};
 use crate::problem::{Iterate, Kink};
 use crate::solver::lasso::{Lasso, Term};
@@ -35,6 +35,9 @@ impl Kinked {
         };
         let urges: Vec<f64> = (0..width - 1).map(urge).collect();
         let size = (2 * urges.iter().filter(|urge| urge.is_infinite()).count()).max(256);
+        // Over sparse rows a small model costs as much to make as a large one, so it starts with all that may be needed.
+        let wanted = urges.iter().filter(|&&urge| urge > 0.0 && objective.resident.task.data.x.is_sparse()).count();
+        let size = size.max(wanted + wanted / 4);
         if features.len() > Self::FEW.max(size) {
             features.select_nth_unstable_by(size, |&a, &b| urges[b].total_cmp(&urges[a]));
             features.truncate(size);
@@ -53,10 +56,12 @@ impl Kinked {
         let (outputs, width, threads) =
             (curvature.means.len(), objective.coordinates.width(), objective.resident.cpu.threads);
         let (form, usual) = (
-            Form::affordable(features.len() + 1, outputs, is_slow),
+            Form::affordable(&objective.resident.task, features.len(), is_slow),
             curvature.means.iter().sum::<f64>() / outputs as f64,
         );
-        let (form, suits_f32, variables, lasso) = if matches!(form, Form::Whole | Form::ByOutput) {
+        let of_output = |output: usize| features.iter().copied().chain([width - 1]).map(move |j| output * width + j);
+        let variables: Vec<usize> = (0..outputs).flat_map(of_output).collect();
+        let (form, suits_f32, lasso) = if matches!(form, Form::Whole | Form::ByOutput) {
             let blocks = |precision| {
                 let source =
                     GramSource { gather: objective.gather().only(features), ..curvature.source(objective, precision) };
@@ -66,17 +71,12 @@ impl Kinked {
             let can_be_resolved = precision == Precision::F32 && curvature.sample.rows.len() > features.len();
             let single = if can_be_resolved { Some(blocks(Precision::F32)?) } else { None };
             let single = single.filter(|blocks| blocks.iter().all(|block| is_resolved(threads, block.as_ref())));
-            let of_output =
-                |output: usize| features.iter().copied().chain([width - 1]).map(move |j| output * width + j);
-            let (suits_f32, variables) = (single.is_some(), (0..outputs).flat_map(of_output).collect());
-            (form, suits_f32, variables, Lasso::of_blocks(single.or_else(|| blocks(Precision::F64))?, threads))
+            (form, single.is_some(), Lasso::of_blocks(single.or_else(|| blocks(Precision::F64))?, threads))
         } else {
-            let (_, shared) = moments(objective, &curvature.of_all());
-            let diagonal = curvature
-                .means
-                .iter()
-                .flat_map(|mean| shared.iter().map(move |entry| entry.max(1e-6 * usual) * mean / usual));
-            (Form::Diagonal, false, (0..outputs * width).collect(), Lasso::of_diagonal(diagonal.collect(), threads))
+            let (_, mut shared) = objective.moments(&curvature.of_all());
+            curvature.missing.iter().for_each(|&(j, variance)| shared[j] += usual * variance);
+            let entry = |at: &usize| shared[at % width].max(1e-6 * usual) * curvature.means[at / width] / usual;
+            (Form::Diagonal, false, Lasso::of_diagonal(variables.iter().map(entry).collect(), threads))
         };
         let mut model = Self { form, suits_f32, variables, lasso, usual };
         model.penalise(objective);

@@ -4,9 +4,9 @@ use super::Proposal;
 use super::kinked::Kinked;
 use crate::Result;
 use crate::data::Precision;
-use crate::objective::sample::Plan;
+use crate::objective::sample::{Plan, sparse_factor_cost};
 use crate::objective::{Curvature, Form, Hessian, LinearObjective, Span};
-use crate::problem::vector::dot;
+use crate::problem::vector::{dot, update};
 use crate::problem::{Caution, Iterate, Task};
 use crate::solver::memory::Memory;
 
@@ -38,8 +38,12 @@ pub(super) struct Local {
 
 /// The sample for a Hessian of `columns` columns.
 pub(super) fn plan(task: &Task<'_>, columns: usize, tolerance: f64) -> Plan {
-    let (form, is_quadratic) =
-        (Form::affordable(columns + 1, task.outputs(), false), task.loss == crate::Loss::Squared);
+    let (form, is_quadratic) = (Form::affordable(task, columns, false), task.loss == crate::Loss::Squared);
+    if let Some(cost) = sparse_factor_cost(task, columns) {
+        // The diagonal gets as many passes as the factor would cost, before it gives way to that.
+        let passes = if form == Form::Whole { 4 } else { (cost as usize).clamp(15, 200) };
+        return Plan { rows: task.data.rows().min((1 << 25) / task.outputs()), passes };
+    }
     let plan = Plan::new(task, columns, if is_quadratic { 1.0 } else { 3.0 }, tolerance);
     match form {
         Form::Whole => Plan {
@@ -88,7 +92,11 @@ impl Local {
             (!objective.coordinates.kinks.is_empty()).then(|| Kinked::working_set(objective, &at.theta, smooth));
         let columns = features.as_ref().map_or(task.data.columns(), Vec::len);
         let plan = plan(&task, columns, tolerance);
-        let rows = if rough { (plan.rows / 4).max(8 * columns + 64).min(plan.rows) } else { plan.rows } as f64;
+        let rows = if rough && !task.data.x.is_sparse() {
+            (plan.rows / 4).max(8 * columns + 64).min(plan.rows)
+        } else {
+            plan.rows
+        } as f64;
         let rows = (rows * 3_f64.powi(self.enlargements)) as usize;
         let rows = if rows > task.data.rows() / 2 { task.data.rows() } else { rows };
         (self.passes, self.seed, self.model) = (plan.passes, self.seed.wrapping_add(1), None);
@@ -102,15 +110,18 @@ impl Local {
 
         if let Some(features) = features {
             self.model = Kinked::new(objective, &self.curvature, &features, precision, self.is_slow).map(Model::Kinked);
-            self.memory.clear();
+            if self.form() != Form::Diagonal {
+                self.memory.clear();
+            }
         } else {
-            let form = match Form::affordable(task.width(), task.outputs(), self.is_slow) {
+            let form = match Form::affordable(&task, columns, self.is_slow) {
                 // With no slopes yet, the blocks differ only by a factor.
                 Form::ByOutput if rough && at.iteration == 0 => Form::Shared,
                 form => form,
             };
             let count = self.curvature.sample.rows.len();
             let is_wide = rows >= task.data.rows()
+                && !task.data.x.is_sparse()
                 && (task.outputs() == 1 || form != Form::Whole)
                 && 2 * count < columns
                 && count * columns * task.outputs() <= 1 << 27
@@ -154,7 +165,9 @@ impl Local {
                 let scale = if hessian.form == Form::Whole { None } else { self.memory.scale(apply) };
                 let direction = self.memory.direction(smooth, |vector| {
                     apply(vector);
-                    vector.iter_mut().for_each(|entry| *entry *= scale.unwrap_or(1.0));
+                    scale.iter().for_each(|scale| {
+                        update(vector, |_, piece| piece.iter_mut().for_each(|entry| *entry *= scale))
+                    });
                 });
                 Proposal { gain: dot(smooth, &direction).abs() / 2.0, direction, wants_more: false }
             }

@@ -10,9 +10,9 @@ use local::Local;
 use super::line_search::Line;
 use super::{Accuracy, Method};
 use crate::Result;
-use crate::data::Precision;
+use crate::data::{Precision, zeros};
 use crate::objective::{Form, LinearObjective};
-use crate::problem::vector::{add_scaled, difference, dot, product};
+use crate::problem::vector::{add_scaled, combined, copy, difference, dot, product};
 use crate::problem::{Caution, Iterate, Link, Loss, Penalty, Progress, Steps, Stop, StopRule, Task};
 
 /// The next step.
@@ -130,7 +130,7 @@ impl<'o, 'r, 'a> Newton<'o, 'r, 'a> {
     }
 
     fn settle(&mut self, value: f64) {
-        (self.at.value, self.at.gradient) = (value, self.smooth.clone());
+        (self.at.value, self.at.gradient) = (value, copy(&self.smooth));
         self.objective.coordinates.add_kinks(&self.at.theta, &mut self.at.gradient);
     }
 
@@ -145,12 +145,12 @@ impl<'o, 'r, 'a> Newton<'o, 'r, 'a> {
         Ok(())
     }
 
-    /// Moves along the proposal. Returns the share of it that was taken, which is 0 if no lower point was found.
-    fn advance(&mut self) -> Result<f64> {
-        let (direction, from) = (std::mem::take(&mut self.proposal.direction), self.at.theta.clone());
+    /// Moves along the proposal `from` the present theta. Returns the share of it that was taken, which is 0 if no lower point was found.
+    fn advance(&mut self, from: &[f64]) -> Result<f64> {
+        let direction = std::mem::take(&mut self.proposal.direction);
         let (task, kinks) = (self.objective.resident.task.clone(), &self.objective.coordinates.kinks);
         // The kinks lie below the chord over the whole step, so its slope stands for theirs.
-        let steps = kinks.iter().cycle().zip(&from).zip(&direction);
+        let steps = kinks.iter().cycle().zip(from).zip(&direction);
         let chord: f64 = steps.map(|((kink, &from), &step)| kink.change(from, from + step)).sum();
         let line = Line {
             value: self.at.value,
@@ -160,12 +160,12 @@ impl<'o, 'r, 'a> Newton<'o, 'r, 'a> {
         };
         let shifts = !kinks.is_empty() && task.outputs() > 1 && self.local.form() != Form::Whole;
         let length = match task.loss.link() {
-            Link::Log => self.local.curvature.safe_length(self.objective, &from, &direction),
+            Link::Log => self.local.curvature.safe_length(self.objective, from, &direction),
             _ => 1.0,
         };
         let probe = |length: f64| {
-            let (mut theta, mut smooth) = (from.clone(), vec![0.0; from.len()]);
-            add_scaled(&mut theta, length, &direction);
+            let (theta, mut smooth) =
+                (combined(from, &direction, |from, step| from + length * step), zeros(from.len()));
             let value = self.objective.evaluate_smooth(&theta, &mut smooth)?;
             let slope = dot(&smooth, &direction) + chord;
             Ok(((theta, smooth, value, length), value, slope))
@@ -180,7 +180,7 @@ impl<'o, 'r, 'a> Newton<'o, 'r, 'a> {
             value += map.penalty(&theta) - map.penalty(&before);
             (0..theta.len()).for_each(|at| smooth[at] += map.penalties[at % map.width()] * (theta[at] - before[at]));
         }
-        let step = difference(&theta, &from);
+        let step = difference(&theta, from);
         if self.caution.blur > 0.0 {
             self.caution.blur =
                 self.local.curvature.reach(self.objective, &step).max(self.caution.blur / 4.0).max(1e-300);
@@ -211,7 +211,7 @@ impl Method for Newton<'_, '_, '_> {
 
     fn step(&mut self, rule: &StopRule) -> Result<Steps> {
         let before = self.at.clone();
-        let length = self.advance()?;
+        let length = self.advance(&before.theta)?;
         self.review(length, before.value)?;
         let stop = self.assess(rule)?;
         // A step that was not taken says nothing of convergence.

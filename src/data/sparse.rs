@@ -1,0 +1,228 @@
+//! Sparse matrices: checking them, borrowing them, and reading their rows.
+
+use std::borrow::Cow;
+use std::ops::Range;
+
+use bytemuck::Pod;
+use sprs::{CsMatViewI, SpIndex};
+
+use super::{Matrix, Order, Real};
+use crate::{Error, Result};
+
+/// The most columns of a sparse matrix. A fit keeps some dozens of numbers for each.
+pub(crate) const MAX_SPARSE_COLUMNS: usize = 1 << 26;
+
+#[derive(Clone, Debug)]
+pub(crate) enum Indices<'a> {
+    Narrow(Cow<'a, [u32]>),
+    Wide(&'a [u64]),
+}
+
+/// Where the stored values of a sparse matrix belong. A row's columns are distinct, in any order.
+#[derive(Clone, Debug)]
+pub(crate) struct Pattern<'a> {
+    /// The position of each row's first value, and the end of the last row.
+    pub starts: Cow<'a, [usize]>,
+    pub indices: Indices<'a>,
+}
+
+impl Pattern<'_> {
+    pub fn view(&self) -> Pattern<'_> {
+        let indices = match &self.indices {
+            Indices::Narrow(indices) => Indices::Narrow(Cow::Borrowed(indices)),
+            Indices::Wide(indices) => Indices::Wide(indices),
+        };
+        Pattern { starts: Cow::Borrowed(&self.starts), indices }
+    }
+
+    pub fn positions(&self, row: usize) -> Range<usize> {
+        self.starts[row]..self.starts[row + 1]
+    }
+
+    #[inline(always)]
+    pub fn column(&self, position: usize) -> usize {
+        match &self.indices {
+            Indices::Narrow(indices) => indices[position] as usize,
+            Indices::Wide(indices) => indices[position] as usize,
+        }
+    }
+
+    /// Whether any row has a column twice. Fails if one is not below `columns`.
+    fn has_repeats(&self, columns: usize) -> Result<bool> {
+        fn scan<I: Copy + Into<u64>>(starts: &[usize], indices: &[I], columns: usize) -> Result<bool> {
+            let largest = indices.iter().fold(0, |most, &index| index.into().max(most));
+            if !indices.is_empty() && largest >= columns as u64 {
+                return Err(Error::Shape(format!(
+                    "a sparse matrix has an index that is not from 0 to below {columns}"
+                )));
+            }
+            let mut last_seen = Vec::new();
+            for (row, ends) in starts.windows(2).enumerate() {
+                let own = &indices[ends[0]..ends[1]];
+                if !own.iter().zip(own.iter().skip(1)).fold(true, |rises, (&a, &b)| rises & (a.into() < b.into())) {
+                    last_seen.resize(columns, usize::MAX);
+                    if own.iter().any(|&j| std::mem::replace(&mut last_seen[j.into() as usize], row) == row) {
+                        return Ok(true);
+                    }
+                }
+            }
+            Ok(false)
+        }
+        match &self.indices {
+            Indices::Narrow(indices) => scan(&self.starts, indices, columns),
+            Indices::Wide(indices) => scan(&self.starts, indices, columns),
+        }
+    }
+}
+
+/// Sparse rows that are being put together.
+#[derive(Clone, Debug)]
+pub(crate) struct Entries<T = f64> {
+    pub starts: Vec<usize>,
+    pub indices: Vec<u32>,
+    pub values: Vec<T>,
+}
+
+impl<T> Default for Entries<T> {
+    fn default() -> Self {
+        Self { starts: vec![0], indices: Vec::new(), values: Vec::new() }
+    }
+}
+
+impl<T: Real> Entries<T> {
+    #[inline(always)]
+    pub fn push(&mut self, column: usize, value: T) {
+        self.indices.push(column as u32);
+        self.values.push(value);
+    }
+
+    pub fn end_row(&mut self) {
+        self.starts.push(self.values.len());
+    }
+
+    pub fn row(&self, row: usize) -> impl Iterator<Item = (usize, T)> {
+        (self.starts[row]..self.starts[row + 1]).map(|at| (self.indices[at] as usize, self.values[at]))
+    }
+
+    /// The transpose of the `rows` rows, of `columns` columns, whose entries `row` gives.
+    pub fn transposed<R>(rows: usize, columns: usize, row: impl Fn(usize) -> R) -> Self
+    where
+        R: Iterator<Item = (usize, T)>,
+    {
+        let mut starts = vec![0; columns + 2];
+        (0..rows).flat_map(&row).for_each(|(j, _)| starts[j + 2] += 1);
+        (2..starts.len()).for_each(|j| starts[j] += starts[j - 1]);
+        let count = starts.pop().unwrap_or_default();
+        let (mut indices, mut values) = (vec![0; count], vec![T::default(); count]);
+        for i in 0..rows {
+            for (j, value) in row(i) {
+                (indices[starts[j + 1]], values[starts[j + 1]]) = (i as u32, value);
+                starts[j + 1] += 1;
+            }
+        }
+        Self { starts, indices, values }
+    }
+
+    pub fn into_matrix(self, columns: usize) -> Result<Matrix<'static>> {
+        let pattern = Pattern { starts: self.starts.into(), indices: Indices::Narrow(self.indices.into()) };
+        Matrix::sparse(self.values.into(), pattern, columns)
+    }
+}
+
+impl<'a> Matrix<'a> {
+    /// Compressed sparse rows, used in place: row `i` has the `values`, in the columns `indices`, from
+    /// position `starts[i]` to `starts[i + 1]`. They may be in any order. Repeats add up, which takes a copy.
+    ///
+    /// # Errors
+    /// [`Error::Shape`] if the three do not fit together, or there are more than 2²⁶ columns.
+    pub fn csr<T: Real, I: SpIndex + Pod>(
+        columns: usize,
+        starts: Vec<usize>,
+        indices: &'a [I],
+        values: &'a [T],
+    ) -> Result<Self> {
+        if columns > MAX_SPARSE_COLUMNS {
+            return Err(Error::Shape(format!("X has {columns} columns; the most is {MAX_SPARSE_COLUMNS}")));
+        }
+        let (pattern, values) = checked(starts, indices, values)?;
+        Self::sparse(values.into(), pattern, columns)
+    }
+
+    /// Compressed sparse columns, which are copied into rows.
+    ///
+    /// # Errors
+    /// As [`csr`](Self::csr).
+    pub fn csc<T: Real, I: SpIndex + Pod>(
+        rows: usize,
+        starts: Vec<usize>,
+        indices: &[I],
+        values: &[T],
+    ) -> Result<Self> {
+        let (pattern, values) = checked(starts, indices, values)?;
+        let columns = pattern.starts.len() - 1;
+        if columns > MAX_SPARSE_COLUMNS
+            || rows > u32::MAX as usize
+            || (0..values.len()).any(|at| pattern.column(at) >= rows)
+        {
+            return Err(Error::Shape(format!(
+                "a sparse matrix of {rows} x {columns} is too large, or has an index outside it"
+            )));
+        }
+        let column = |j| pattern.positions(j).map(|at| (pattern.column(at), values[at]));
+        Entries::transposed(columns, rows, column).into_matrix(columns)
+    }
+
+    fn sparse<T: Real>(values: Cow<'a, [T]>, pattern: Pattern<'a>, columns: usize) -> Result<Self> {
+        let (rows, has_repeats) = (pattern.starts.len() - 1, pattern.has_repeats(columns)?);
+        if !has_repeats {
+            return Ok(Self {
+                values: T::erase(values),
+                pattern: Some(pattern),
+                order: Order::RowMajor,
+                rows,
+                columns,
+            });
+        }
+        let (mut summed, mut row) = (Entries::default(), Vec::new());
+        for i in 0..rows {
+            row.clear();
+            row.extend(pattern.positions(i).map(|at| (pattern.column(at), values[at].into())));
+            row.sort_by_key(|entry: &(usize, f64)| entry.0);
+            for same in row.chunk_by(|a, b| a.0 == b.0) {
+                summed.push(same[0].0, T::nearest(same.iter().map(|entry| entry.1).sum()));
+            }
+            summed.end_row();
+        }
+        summed.into_matrix(columns)
+    }
+}
+
+/// The pattern and the values that `starts` covers.
+fn checked<'a, T, I: SpIndex + Pod>(
+    starts: Vec<usize>,
+    indices: &'a [I],
+    values: &'a [T],
+) -> Result<(Pattern<'a>, &'a [T])> {
+    let count = starts.last().copied().unwrap_or(0);
+    if starts.first() != Some(&0) || !starts.is_sorted() || count > indices.len().min(values.len()) {
+        return Err(Error::Shape("a sparse matrix needs starts that rise from 0 to the number of its values".into()));
+    }
+    // A negative index turns into a huge one, and is refused as that.
+    let indices = match (size_of::<I>(), &indices[..count]) {
+        (8, indices) => Indices::Wide(bytemuck::cast_slice(indices)),
+        (4, indices) => Indices::Narrow(bytemuck::cast_slice(indices).into()),
+        (_, indices) => Indices::Narrow(indices.iter().map(|j| j.try_index().map_or(u32::MAX, |j| j as u32)).collect()),
+    };
+    Ok((Pattern { starts: starts.into(), indices }, &values[..count]))
+}
+
+impl<'a, T: Real, I: SpIndex + Pod, P: SpIndex> TryFrom<CsMatViewI<'a, T, I, P>> for Matrix<'a> {
+    type Error = Error;
+
+    fn try_from(view: CsMatViewI<'a, T, I, P>) -> Result<Self> {
+        let ((rows, columns), is_csr) = (view.shape(), view.is_csr());
+        let (starts, indices, values) = view.into_raw_storage();
+        let starts = starts.iter().map(|start| start.index() - starts[0].index()).collect();
+        if is_csr { Self::csr(columns, starts, indices, values) } else { Self::csc(rows, starts, indices, values) }
+    }
+}

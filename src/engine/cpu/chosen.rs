@@ -1,0 +1,109 @@
+//! Products with chosen rows, and their moments. Dense rows are copied into blocks; sparse ones are never filled in.
+
+use faer::linalg::matmul::matmul;
+use faer::{Accum, MatMut, MatRef, Par};
+
+use super::sparse::{self, Slopes};
+use super::{Block, Gather, Sample};
+use crate::data::with_sparse;
+use crate::problem::vector::add_scaled;
+use crate::threads::Threads;
+
+/// Linear functions of the rows that a [`Gather`] reads.
+pub(crate) struct Functions<'g> {
+    gather: &'g Gather<'g>,
+    vectors: MatRef<'g, f64>,
+    sparse: Option<Slopes>,
+}
+
+impl<'g> Functions<'g> {
+    /// `vectors` holds one function after another, each with an entry for each feature and one for the intercept.
+    pub fn new(gather: &'g Gather<'g>, vectors: &'g [f64]) -> Self {
+        let width = gather.width();
+        let sparse = gather.centring.as_ref().map(|centring| {
+            let intercepts = vectors[width - 1..].iter().copied().step_by(width).collect();
+            Slopes::new(centring, |k, j| vectors[k * width + j] * gather.inverse_scales[j], intercepts)
+        });
+        Self { gather, vectors: MatRef::from_column_major_slice(vectors, width, vectors.len() / width), sparse }
+    }
+
+    /// The rows to take at once.
+    pub fn height(&self) -> usize {
+        if self.sparse.is_some() { 512 } else { ((1 << 15) / self.gather.width()).clamp(16, 512) }
+    }
+
+    /// Fills `scores`, row after row, with each function's value on `rows`. A row without weight may hold anything, and gets 0.
+    pub fn apply(&self, rows: &[usize], block: &mut Block<f64>, scores: &mut [f64]) {
+        let (data, count) = (self.gather.data, self.vectors.ncols());
+        if let Some((slopes, centring)) = self.sparse.as_ref().zip(self.gather.centring.as_ref()) {
+            return with_sparse!(data.x, centring, source => for (&row, scores) in rows.iter().zip(scores.chunks_mut(count)) {
+                if data.weight(row) > 0.0 {
+                    slopes.apply(source, row, scores);
+                    add_scaled(scores, 1.0, &slopes.constants);
+                } else {
+                    scores.fill(0.0);
+                }
+            });
+        }
+        let factors: Vec<f64> = rows.iter().map(|&row| f64::from(data.weight(row) > 0.0)).collect();
+        self.gather.fill(rows, &factors, block);
+        let scores = MatMut::from_row_major_slice_mut(scores, rows.len(), count);
+        matmul(scores, Accum::Replace, block.matrix(), self.vectors, 1.0, Par::Seq);
+    }
+
+    /// After [`apply`](Self::apply): fills `gradients`, laid out as the functions are, with the sums of `rows` times their `residuals`.
+    pub fn gradients(&self, rows: &[usize], block: &Block<f64>, residuals: &[f64], gradients: &mut [f64]) {
+        let (gather, (width, count)) = (self.gather, self.vectors.shape());
+        let Some(centring) = &gather.centring else {
+            let (gradients, residuals) = (
+                MatMut::from_column_major_slice_mut(gradients, width, count),
+                MatRef::from_row_major_slice(residuals, rows.len(), count),
+            );
+            return matmul(gradients, Accum::Replace, block.matrix().transpose(), residuals, 1.0, Par::Seq);
+        };
+        let mut sums = vec![0.0; width * count];
+        with_sparse!(gather.data.x, centring, source => for (&row, residuals) in rows.iter().zip(residuals.chunks(count)) {
+            sparse::scatter(source, row, residuals, &mut sums);
+            add_scaled(&mut sums[(width - 1) * count..], 1.0, residuals);
+        });
+        for (k, gradient) in gradients.chunks_mut(width).enumerate() {
+            gradient[width - 1] = sums[(width - 1) * count + k];
+            for j in 0..width - 1 {
+                gradient[j] =
+                    (sums[j * count + k] - centring.implicit[j] * gradient[width - 1]) * gather.inverse_scales[j];
+            }
+        }
+    }
+}
+
+/// The weighted sums of the columns of a `sample`, and of their squares. The last column is the intercept's.
+pub(crate) fn moments(threads: Threads, gather: &Gather<'_>, sample: &Sample) -> (Vec<f64>, Vec<f64>) {
+    let (x, width, count) = (&gather.data.x, gather.width(), sample.rows.len());
+    let jobs = if x.is_sparse() { sparse::job_count(x.stored() / x.rows() * count, width) } else { 8 };
+    let height = count.div_ceil(jobs).max(64);
+    let parts = threads.map(sample.rows.chunks(height).zip(sample.factors.chunks(height)), |(rows, factors)| {
+        if let Some(centring) = &gather.centring {
+            let weighted = rows.iter().zip(factors).map(|(&row, factor)| (row, factor * factor));
+            return with_sparse!(x, centring, source => sparse::moments(source, weighted, width));
+        }
+        let (mut block, mut sums) = (Block::<f64>::default(), vec![[0.0; 2]; width]);
+        for (rows, factors) in rows.chunks(16).zip(factors.chunks(16)) {
+            gather.fill(rows, factors, &mut block);
+            for (row, factor) in block.matrix().row_iter().zip(factors) {
+                for ([sum, square], value) in sums.iter_mut().zip(row.iter()) {
+                    (*sum, *square) = (*sum + factor * value, *square + value * value);
+                }
+            }
+        }
+        sums.into_flattened()
+    });
+    let mut both = sparse::total(threads, parts);
+    both.resize(2 * width, 0.0);
+    let pairs = both.as_chunks::<2>().0.iter();
+    let Some(centring) = &gather.centring else { return pairs.map(|&pair| pair.into()).unzip() };
+    let weight = crate::problem::vector::dot(&sample.factors, &sample.factors);
+    let centred = |((&[sum, square], centre), by): ((&[f64; 2], &f64), &f64)| {
+        ((sum - centre * weight) * by, (square - centre * (2.0 * sum - centre * weight)).max(0.0) * by * by)
+    };
+    pairs.zip(&*centring.implicit).zip(&gather.inverse_scales).map(centred).chain([(weight, weight)]).unzip()
+}

@@ -1,0 +1,176 @@
+//! The CPU's kernels for sparse rows. They are bound by their scattered reads, so all work in `f64`.
+
+use std::ops::Range;
+
+use fearless_simd::{dispatch, prelude::*};
+
+use super::kernels::Padded;
+use super::residuals::Residuals;
+use super::{Cpu, Importance};
+use crate::data::{Centring, SparseRows, with_sparse, zeros};
+use crate::engine::Sums;
+use crate::problem::Task;
+use crate::problem::vector::{add_scaled, from_fn, sum, update};
+use crate::threads::Threads;
+
+/// A column that is further from 0 than this many deviations is centred as it is read. Nearer ones lose three digits of sixteen.
+pub(super) const REACH: f64 = 1e3;
+/// The rows that are scored, and then read again from cache for the gradient.
+const HEIGHT: usize = 128;
+
+/// Linear functions of sparse rows, with the implicit centres taken into their constants.
+pub(crate) struct Slopes {
+    /// For each column, the slope of each output.
+    by_column: Vec<f64>,
+    pub constants: Vec<f64>,
+}
+
+impl Slopes {
+    /// Each output's `slope` by each centred column, and its intercept.
+    pub fn new(centring: &Centring<'_>, slope: impl Fn(usize, usize) -> f64 + Sync, mut intercepts: Vec<f64>) -> Self {
+        let outputs = intercepts.len();
+        let by_column = match outputs {
+            1 => from_fn(centring.implicit.len(), |j| slope(0, j)),
+            _ => from_fn(centring.implicit.len() * outputs, |at| slope(at % outputs, at / outputs)),
+        };
+        for (output, constant) in intercepts.iter_mut().enumerate() {
+            let term = |j: usize| by_column[j * outputs + output] * centring.implicit[j];
+            *constant -= sum(centring.implicit.len(), |own| own.map(term).sum());
+        }
+        Self { by_column, constants: intercepts }
+    }
+
+    /// Sets `scores` to each output's value on `row`, without its constant.
+    #[inline(always)]
+    pub fn apply(&self, source: &mut impl SparseRows, row: usize, scores: &mut [f64]) {
+        if let [score] = scores {
+            let (indices, values) = source.slices(row);
+            let term = |j: u64, value: f64| self.by_column[j as usize] * value;
+            let ((fours, indices), (value_fours, values), mut sums) =
+                (indices.as_chunks::<4>(), values.as_chunks::<4>(), [0.0; 4]);
+            for (indices, values) in fours.iter().zip(value_fours) {
+                sums = std::array::from_fn(|k| sums[k] + term(indices[k].into(), values[k].into()));
+            }
+            let rest: f64 = indices.iter().zip(values).map(|(&j, &value)| term(j.into(), value.into())).sum();
+            *score = (sums[0] + sums[1]) + (sums[2] + sums[3]) + rest;
+        } else {
+            scores.fill(0.0);
+            source.row(row).for_each(|(j, value)| add_scaled(scores, value, &self.by_column[j * scores.len()..]));
+        }
+    }
+}
+
+/// Adds `row`, times each output's residual, to `sums`, which have the outputs of a column side by side.
+#[inline(always)]
+pub(super) fn scatter(source: &mut impl SparseRows, row: usize, residuals: &[f64], sums: &mut [f64]) {
+    match *residuals {
+        [0.0] => {}
+        [residual] => source.row(row).for_each(|(j, value)| sums[j] += residual * value),
+        _ => source.row(row).for_each(|(j, value)| add_scaled(&mut sums[j * residuals.len()..], value, residuals)),
+    }
+}
+
+/// Cuts rows that hold `entries` entries into jobs that each keep a sum for all of `columns`.
+/// The number depends on the problem alone, so results do not depend on the threads.
+pub(super) fn job_count(entries: usize, columns: usize) -> usize {
+    (entries / (16 * columns).max(1 << 17)).clamp(1 + usize::from(entries > 1 << 19), 64).next_power_of_two()
+}
+
+/// `rows` in runs of about equal work, given where each row `starts`.
+pub(super) fn jobs(starts: &[usize], rows: Range<usize>, columns: usize) -> Vec<Range<usize>> {
+    let (first, entries) = (starts[rows.start], starts[rows.end] - starts[rows.start]);
+    let count = job_count(entries + rows.len(), columns);
+    let end = |job: usize| match job {
+        0 => rows.start,
+        _ if job == count => rows.end,
+        _ => starts.partition_point(|&start| start < first + entries / count * job).clamp(rows.start, rows.end),
+    };
+    (0..count).map(|job| end(job)..end(job + 1)).collect()
+}
+
+/// The sum of the jobs' long vectors, in their order.
+pub(super) fn total(threads: Threads, parts: impl IntoIterator<Item = Vec<f64>>) -> Vec<f64> {
+    const PIECE: usize = 1 << 15;
+    let mut parts = parts.into_iter();
+    let (mut total, others) = (parts.next().unwrap_or_default(), Vec::from_iter(parts));
+    threads.map(total.chunks_mut(PIECE).enumerate().filter(|_| !others.is_empty()), |(piece, total)| {
+        others.iter().for_each(|other| add_scaled(total, 1.0, &other[piece * PIECE..]));
+    });
+    total
+}
+
+/// The fused pass over `rows`. Any `record` gets the curvature of each.
+pub(super) fn pass(
+    cpu: Cpu,
+    task: &Task<'_>,
+    rows: Range<usize>,
+    parameters: &[f64],
+    mut record: &mut [Importance],
+) -> Sums {
+    let (x, units, outputs, width) = (&task.data.x, &task.units, task.outputs(), task.width());
+    let centring = Centring::new(&units.centres, &units.scales, REACH);
+    let intercepts = parameters[width - 1..].iter().copied().step_by(width).collect();
+    let slopes = Slopes::new(&centring, |output, j| parameters[output * width + j] / units.scales[j], intercepts);
+    let starts = x.pattern.as_ref().map_or(&[][..], |pattern| &pattern.starts);
+    let with_record = |rows: Range<usize>| (record.split_off_mut(..rows.len()).unwrap_or_default(), rows);
+    let parts = cpu.threads.map(jobs(starts, rows, x.columns()).into_iter().map(with_record), |(record, rows)| {
+        dispatch!(cpu.level, simd => {
+            let residuals = Residuals::new(task, &slopes.constants, record);
+            with_sparse!(x, centring, source => chunk(simd, source, rows, &slopes, residuals))
+        })
+    });
+    let (totals, by_column): (Vec<Sums>, Vec<Vec<f64>>) = parts.into_iter().unzip();
+    let (sums, by_column) =
+        (totals.into_iter().reduce(Sums::plus).expect("there is a job"), total(cpu.threads, by_column));
+    let mut gradient = zeros(outputs * width);
+    for (output, (gradient, &residuals)) in gradient.chunks_mut(width).zip(&sums.gradient).enumerate() {
+        let slope = |j: usize| (by_column[j * outputs + output] - centring.implicit[j] * residuals) / units.scales[j];
+        update(&mut gradient[..width - 1], |own, piece| own.zip(piece).for_each(|(j, out)| *out = slope(j)));
+        gradient[width - 1] = residuals;
+    }
+    Sums { gradient, ..sums }
+}
+
+/// The sums of `rows` with only the intercepts' gradient, and their sums down the columns.
+#[inline(always)]
+fn chunk<S: Simd>(
+    simd: S,
+    source: &mut impl SparseRows,
+    rows: Range<usize>,
+    slopes: &Slopes,
+    mut residuals: Residuals<'_, S, f64>,
+) -> (Sums, Vec<f64>) {
+    let outputs = slopes.constants.len();
+    let (mut scores, mut of_row) = (Padded::<f64>::zeros(HEIGHT * outputs), vec![0.0; outputs]);
+    let mut sums = zeros(slopes.by_column.len());
+    for first in rows.clone().step_by(HEIGHT) {
+        let run = first..rows.end.min(first + HEIGHT);
+        for row in run.clone() {
+            slopes.apply(source, row, &mut of_row);
+            of_row.iter().enumerate().for_each(|(output, &score)| scores[output * HEIGHT + row - first] = score);
+        }
+        residuals.convert(simd, run.clone(), run.len(), &mut scores, HEIGHT);
+        for row in run {
+            of_row.iter_mut().enumerate().for_each(|(output, own)| *own = scores[output * HEIGHT + row - first]);
+            scatter(source, row, &of_row, &mut sums);
+        }
+    }
+    (residuals.finish(vec![Vec::new(); outputs]), sums)
+}
+
+/// For each column, the weighted sums of its values and of their squares over `rows`, side by side.
+pub(super) fn moments(
+    source: &mut impl SparseRows,
+    rows: impl Iterator<Item = (usize, f64)>,
+    columns: usize,
+) -> Vec<f64> {
+    let mut sums = zeros(2 * columns);
+    let pairs = sums.as_chunks_mut::<2>().0;
+    for (row, weight) in rows {
+        for (j, value) in source.row(row) {
+            let [sum, square] = &mut pairs[j];
+            (*sum, *square) = (*sum + weight * value, *square + weight * value * value);
+        }
+    }
+    sums
+}
