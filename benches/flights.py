@@ -40,9 +40,7 @@ def main() -> None:
             run(peer := [sys.executable, "-c", PEER, tolerance], folder)
             if (distance := float((folder / "peer.json").read_text()) / fit["objective"] - 1) <= 1e-6:
                 break
-        print(
-            f"{len(fit['coefficients'])} features, {fit['passes']} passes; at tol {tolerance} the peer is J {distance:+.0e}"
-        )
+        print(f"{len(fit['coefficients'])} features, {fit['passes']} passes; peer: tol {tolerance}, J {distance:+.0e}")
         print(race([*ours, "-o", "model.json"], "pandas", peer, folder, options.rounds))
 
 

@@ -1,4 +1,4 @@
-"""The problems and the contestants of `peers.py --tasks models`: the other losses, the lasso, searches, and sparse rows."""
+"""The problems and contestants of `peers.py --tasks models`: the other losses, the lasso, searches, and sparse rows."""
 
 import gzip
 import warnings
@@ -18,7 +18,7 @@ from sklearn.utils import gen_batches
 import downslope
 
 FASHION = Path("/usr/share/datasets/fashion-mnist")
-TOLERANCES = (1e-2, 1e-3, 1e-4, 1e-5, 1e-6, 1e-7, 1e-8)
+TOLERANCES = (1, 1e-1, 1e-2, 1e-3, 1e-4, 1e-5, 1e-6, 1e-7, 1e-8)
 # It penalises the intercept too, which on many rows moves J by less than the margin.
 LIBLINEAR = partial(linear_model.LogisticRegression, solver="liblinear", max_iter=5000)
 

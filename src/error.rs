@@ -53,6 +53,10 @@ pub enum Error {
     #[error("the GPU failed: {0}")]
     Gpu(String),
 
+    /// The workers of a cluster failed, or no longer hold the rows that they did.
+    #[error("the cluster failed: {0}")]
+    Cluster(String),
+
     /// The objective grew instead of shrinking.
     #[error("gradient descent diverged at iteration {iteration} with a learning rate of {learning_rate:?}")]
     Diverged {
@@ -92,7 +96,9 @@ impl Error {
             Self::Diverged { safe_rate, .. } => {
                 Some(format!("a learning rate of {safe_rate:?} works; or give none, and one is picked for you"))
             }
-            Self::Shape(_) | Self::InvalidOption { .. } | Self::Interrupted | Self::Io { .. } => None,
+            Self::Shape(_) | Self::InvalidOption { .. } | Self::Cluster(_) | Self::Interrupted | Self::Io { .. } => {
+                None
+            }
         }
     }
 

@@ -33,11 +33,12 @@ mod threads;
 
 pub use data::{ClassWeights, Column, Conventions, Dataset, Encoding, Matrix, Offset, Precision, Real, Schema, Vector};
 pub use engine::gpu::{Adapter, AdapterKind, adapters};
-pub use engine::{Device, DeviceKind, Placement};
+pub use engine::remote::Cluster;
+pub use engine::{Device, DeviceKind, Placement, Share};
 pub use error::{Error, Result};
 pub use fit::{
-    CrossValidation, Estimate, Fit, Grid, Inference, Init, Iteration, Loaded, Minimum, Notice, Path, PathFit, Report,
-    Search, Solver, Split, StdErrors, Trainer, Validated,
+    CrossValidation, Estimate, Fit, Grid, Inference, Init, Iteration, Loaded, Minimum, Notice, Part, Path, PathFit,
+    Report, Search, Solver, Split, StdErrors, Trainer, Validated,
 };
 pub use model::{Metrics, Model, Tally, scores_into};
 use number::rounded;

@@ -10,7 +10,7 @@ import json
 from typing import TYPE_CHECKING, Any
 
 from . import _core
-from ._core import DivergenceError, GpuError
+from ._core import ClusterError, DivergenceError, GpuError
 
 if TYPE_CHECKING:
     from ._amounts import GammaRegressor, HuberRegression, PoissonRegressor, TweedieRegressor
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 __version__: str = _core.VERSION
 __all__ = [
+    "ClusterError",
     "DivergenceError",
     "ElasticNet",
     "ElasticNetCV",

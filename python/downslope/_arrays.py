@@ -16,7 +16,7 @@ _FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
 
 
 def as_floats(values: ArrayLike, name: str, *, ensure_2d: bool, estimator: object = None) -> Any:
-    """Return `values` itself if it is an array or a compressed sparse matrix of floats, and otherwise a converted copy."""
+    """Return `values` itself if it is an array or a compressed sparse matrix of floats, or else a converted copy."""
     dimensions = (2,) if ensure_2d else (1, 2)
     if type(values) is np.ndarray and values.dtype in _FLOATS and values.ndim in dimensions and values.size:
         array = values

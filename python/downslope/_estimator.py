@@ -10,14 +10,16 @@ from typing import Any, ClassVar, TypeVar, dataclass_transform
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, is_classifier
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.utils import check_random_state, check_scalar
 from sklearn.utils.validation import validate_data
 
 from . import _core
 from ._arrays import as_floats, as_row_values, scores
+from ._cluster import Cluster
 from ._inputs import Data, Options
+from ._lazy import is_lazy
 from ._search import Search
 
 # scikit-learn's solvers all minimise the same objective, so their names all mean "auto".
@@ -76,6 +78,12 @@ class LinearEstimator(BaseEstimator):
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "coef_")
 
+    def _cluster(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> Cluster | None:
+        """Put the partitions of a Dask collection on their workers."""
+        if is_lazy(X) and hasattr(self, "cv"):
+            raise ValueError(f"{type(self).__name__} needs all the rows on one machine; call X.compute() first")
+        return Cluster(X, y, sample_weight, offset, is_classifier(self)) if is_lazy(X) else None
+
     def _features(self, X: ArrayLike, y: ArrayLike) -> Any:
         """Check the parameters, note the columns, and return X as the core takes it."""
         self._check_parameters()
@@ -122,6 +130,8 @@ class LinearEstimator(BaseEstimator):
 
     def _train(self, data: Data, options: Options, search: Search | None = None) -> None:
         """Fit, and set the attributes. Those of the parameters have a row for each output."""
+        if data.cluster:
+            data.cluster.begin(data, options)
         fit = _core.fit(data, options, search, _show_progress if self.verbose else None)
         account: dict[str, Any] = json.loads(fit.account)
         if self.verbose:
@@ -140,6 +150,8 @@ class LinearEstimator(BaseEstimator):
 
     def _train_each(self, data: Data, options: Options, penalties: list[tuple[float, float]]) -> None:
         """As `_train`, for targets that cannot share their passes."""
+        if data.cluster:
+            raise ValueError("on a cluster, several targets must share one l2 penalty; fit each by itself")
         fits = []
         for k, (name, penalty) in enumerate(zip(data.target_names, penalties, strict=True)):
             alone = replace(data, y=data.y[:, k : k + 1], target_names=[name])

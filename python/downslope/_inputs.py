@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from . import _core
 
 
-@dataclass
+@dataclass(frozen=True)
 class Data:
     x: Any
     #: A column for each target. A class is its position among `classes`.
@@ -18,6 +18,8 @@ class Data:
     feature_names: list[str] | None
     target_names: list[str]
     classes: list[str]
+    #: If there is one, it holds the rows, and those here only show their form.
+    cluster: Any = None
 
 
 @dataclass

@@ -44,7 +44,7 @@ class LinearRegression(MultiOutputMixin, LinearRegressor, WithStdErrors):
         The most iterations (default 100,000). Reaching it gives a ``ConvergenceWarning``.
     random_state : int or RandomState, optional
         Seeds the sample of rows that "auto" learns curvature from. Fits repeat exactly without it.
-    device : {"auto", "gpu", "gpu:N", "cpu", "reference"}, default="auto"
+    device : {"auto", "gpu", "gpu:N", "gpu:all", "cpu", "reference"}, default="auto"
         "auto" takes a GPU only for jobs that repay its start-up and upload.
     verbose : int, default=0
         Print progress to standard error.

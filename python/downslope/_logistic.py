@@ -1,6 +1,6 @@
 """The classifiers: logistic regression for two classes, and its multinomial form for more."""
 
-from dataclasses import field
+from dataclasses import field, replace
 from numbers import Integral, Real
 from typing import Any, Self
 
@@ -13,6 +13,7 @@ from sklearn.utils.class_weight import compute_class_weight
 from ._arrays import as_classes, as_row_values, likeliest, responses
 from ._estimator import LinearEstimator, WithStdErrors, check_number, parameters
 from ._inputs import Data
+from ._lazy import lazily
 from ._search import Paths, Penalty, Search
 
 
@@ -33,6 +34,7 @@ class _Classifier(ClassifierMixin, LinearEstimator):
         ----------
         X : array-like or sparse matrix of shape (n_samples, n_features)
             Contiguous float32 and float64 arrays, and CSR matrices, are used in place and never changed.
+            A Dask array or frame is fitted on its cluster.
         y : array-like of shape (n_samples,)
             Labels. A class whose rows have no weight is left out of ``classes_``.
         sample_weight : array-like of shape (n_samples,), optional
@@ -43,37 +45,54 @@ class _Classifier(ClassifierMixin, LinearEstimator):
         -------
         self
         """
-        x, (classes, codes) = self._features(X, y), as_classes(y)
-        if len(codes) != x.shape[0]:
-            raise ValueError(f"X has {x.shape[0]} rows but y has {len(codes)} values")
-        weights = given = as_row_values(sample_weight, "sample_weight", len(codes))
+        if cluster := self._cluster(X, y, sample_weight, offset):
+            # One row for each label, with the weight of all that have it, tells as much of the classes.
+            x, (labels, totals) = self._features(cluster.X, cluster.y), cluster.label_totals()
+            codes, weights = self._find_classes(labels, np.arange(len(labels)), totals)
+            cluster.labels = labels, codes, np.divide(weights, totals, out=np.ones(len(totals)), where=totals > 0)
+            data, given = self._data(x, cluster.y, np.zeros(1), None, None), None
+        else:
+            x, (labels, codes) = self._features(X, y), as_classes(y)
+            if len(codes) != x.shape[0]:
+                raise ValueError(f"X has {x.shape[0]} rows but y has {len(codes)} values")
+            given = as_row_values(sample_weight, "sample_weight", len(codes))
+            codes, weights = self._find_classes(labels, codes, given)
+            data = self._data(x, y, codes.astype(np.float32), weights, offset)
+        data = replace(data, classes=[str(label) for label in self.classes_], cluster=cluster)
+        self._fit(data, (self._link(), None), given)
+        return self
+
+    def _find_classes(self, labels: NDArray[Any], codes: NDArray[Any], weights: Any) -> tuple[NDArray[Any], Any]:
+        """Set ``classes_``. Return each row's position among them, and its weight times that of its class."""
         if self.class_weight is not None:
             with np.errstate(divide="ignore"):
                 factors = compute_class_weight(
-                    self.class_weight, classes=classes, y=classes[codes], sample_weight=given
+                    self.class_weight, classes=labels, y=labels[codes], sample_weight=weights
                 )
-            weights = np.nan_to_num(factors, posinf=0)[codes] * (1 if given is None else given)
+            weights = np.nan_to_num(factors, posinf=0)[codes] * (1 if weights is None else weights)
         if weights is not None and (counts := np.bincount(codes, weights != 0) > 0).any():
-            classes, codes = classes[counts], np.maximum(counts.cumsum() - 1, 0)[codes]
-        data = self._data(x, y, codes.astype(np.float32), weights, offset)
-        data.classes, self.classes_ = [str(label) for label in classes], classes
-        self._fit(data, ("logistic" if len(classes) <= 2 else "multinomial", None), given)
-        return self
+            labels, codes = labels[counts], np.maximum(counts.cumsum() - 1, 0)[codes]
+        self.classes_ = labels
+        return codes, weights
 
+    @lazily
     def decision_function(self, X: ArrayLike, *, offset: ArrayLike | None = None) -> NDArray[Any]:
         """Return the log-odds of the later of two classes, or a column of scores for each of more."""
         scores = self._scores(X, offset)
         return scores[:, 0] if scores.shape[1] == 1 else scores
 
+    @lazily
     def predict(self, X: ArrayLike, *, offset: ArrayLike | None = None) -> NDArray[Any]:
         """Return the likeliest class of each row."""
         positions = likeliest(self._scores(X, offset))
         return self.classes_.take(positions)
 
+    @lazily
     def predict_proba(self, X: ArrayLike, *, offset: ArrayLike | None = None) -> NDArray[Any]:
         """Return a column of probabilities for each of ``classes_``."""
         return responses(self._scores(X, offset), self._link())
 
+    @lazily
     def predict_log_proba(self, X: ArrayLike, *, offset: ArrayLike | None = None) -> NDArray[Any]:
         """Return the logarithms of :meth:`predict_proba`."""
         return np.asarray(np.log(self.predict_proba(X, offset=offset)))
@@ -85,7 +104,7 @@ class _Classifier(ClassifierMixin, LinearEstimator):
         return float(accuracy_score(y, self.predict(X, offset=offset), sample_weight=sample_weight))
 
     def _link(self) -> str:
-        return "logistic" if len(self.classes_) == 2 else "multinomial"
+        return "logistic" if len(self.classes_) <= 2 else "multinomial"
 
     def _fit(self, data: Data, loss: tuple[str, None], sample_weight: NDArray[Any] | None) -> None:
         raise NotImplementedError

@@ -1,5 +1,6 @@
 """What the estimators of amounts share."""
 
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -11,6 +12,7 @@ from sklearn.utils import column_or_1d, get_tags
 from ._arrays import as_floats, responses
 from ._estimator import LinearEstimator
 from ._inputs import Data
+from ._lazy import lazily
 from ._search import Penalty
 
 
@@ -27,6 +29,7 @@ class LinearRegressor(RegressorMixin, LinearEstimator):
         ----------
         X : array-like or sparse matrix of shape (n_samples, n_features)
             Contiguous float32 and float64 arrays, and CSR matrices, are used in place and never changed.
+            A Dask array or frame is fitted on its cluster.
         y : array-like of shape (n_samples,) or (n_samples, n_targets)
         sample_weight : array-like of shape (n_samples,), optional
         offset : array-like of shape (n_samples,), optional
@@ -36,16 +39,19 @@ class LinearRegressor(RegressorMixin, LinearEstimator):
         -------
         self
         """
+        if cluster := self._cluster(X, y, sample_weight, offset):
+            X, y, sample_weight, offset = cluster.X, cluster.y, None, None
         x, targets = self._features(X, y), as_floats(y, "y", ensure_2d=False, estimator=self)
         if targets.ndim == 2 and not get_tags(self).target_tags.multi_output:
             targets = column_or_1d(targets, warn=True)
-        self._fit(self._data(x, y, targets, sample_weight, offset))
+        self._fit(replace(self._data(x, y, targets, sample_weight, offset), cluster=cluster))
         if targets.ndim == 1 or (targets.shape[1] == 1 and not self._keeps_one_column):
             self.coef_ = self.coef_[0]
         if targets.ndim == 1 or not self.fit_intercept:
             self.intercept_ = float(self.intercept_[0])
         return self
 
+    @lazily
     def predict(self, X: ArrayLike, *, offset: ArrayLike | None = None) -> NDArray[Any]:
         """Predict the target of each row of `X`. A model that was fitted with an `offset` needs one here.
 

@@ -9,6 +9,7 @@ use numpy::{Element, PyArray2, PyArray3, PyArrayMethods, PyReadonlyArray1, PyRea
 use pyo3::prelude::*;
 
 use crate::arrays::Matrix2;
+use crate::cluster::Cluster;
 use crate::exception;
 use crate::inputs::{Data, Options};
 use crate::model::Model;
@@ -70,21 +71,28 @@ pub fn fit(
     search: Option<Search>,
     progress: Option<Py<PyAny>>,
 ) -> PyResult<Fit> {
-    let (data, pulse) = (data.dataset().map_err(exception)?, Pulse::new(Instant::now() - CHECK_EVERY));
+    let (dataset, pulse) = (data.dataset().map_err(exception)?, Pulse::new(Instant::now() - CHECK_EVERY));
+    let cluster = data.cluster.as_ref().map(|carrier| Arc::new(Cluster::new(carrier.clone_ref(py))));
+    let schema = cluster.as_ref().map(|_| data.x.view().map(|x| data.schema(&x))).transpose().map_err(exception)?;
     let observer = |iteration: &Iteration<'_>| {
         let show = |show: &Py<PyAny>| pulse.beat(|py| show.call1(py, (iteration.index, iteration.objective)).map(drop));
         if progress.as_ref().is_some_and(show) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     };
-    let fit = interruptible(py, options.trainer(&data).map_err(exception)?, |mut trainer| {
-        trainer = trainer.expect_fits(search.as_ref().map_or(0, Search::fits));
-        let mut loaded = trainer.load(&data).map_err(exception)?;
-        if let Some(search) = search {
-            let chosen = search.run(&trainer, &mut loaded, options.against_sum)?;
-            trainer = trainer.penalty(options.penalty_on(&data, chosen));
-        }
-        trainer.fit_loaded(&mut loaded, observer).map_err(exception)
-    })?;
-    pulse.result()?;
+    let outcome = interruptible(py, options.trainer().map_err(exception)?, |trainer| {
+        let trainer = trainer.expect_fits(search.as_ref().map_or(0, Search::fits));
+        let loaded = match cluster.clone().zip(schema) {
+            Some((cluster, schema)) => trainer.load_cluster(cluster, &schema),
+            None => trainer.load(&dataset),
+        };
+        let mut loaded = loaded.map_err(exception)?;
+        let chosen =
+            search.map_or(Ok(options.penalty), |search| search.run(&trainer, &mut loaded, options.against_sum))?;
+        trainer
+            .penalty(options.penalty_on(loaded.total_weight(), chosen))
+            .fit_loaded(&mut loaded, observer)
+            .map_err(exception)
+    });
+    let fit = cluster.map_or(Ok(()), |cluster| cluster.result()).and(pulse.result()).and(outcome)?;
     let figures = |found: Estimate| [found.std_error, found.p_value, found.interval[0], found.interval[1]];
     let estimates = fit.report.inference.iter().flat_map(|inference| &inference.estimates);
     Ok(Fit {
@@ -105,8 +113,9 @@ pub fn leave_one_out<'py>(
     alphas: Vec<f64>,
 ) -> PyResult<Bound<'py, PyArray3<f64>>> {
     let data = data.dataset().map_err(exception)?;
-    let l2s: Vec<f64> = alphas.into_iter().map(|alpha| options.penalty_on(&data, (0.0, alpha)).l2).collect();
-    let trainer = options.trainer(&data).map_err(exception)?;
+    let l2s: Vec<f64> =
+        alphas.into_iter().map(|alpha| options.penalty_on(data.total_weight(), (0.0, alpha)).l2).collect();
+    let trainer = options.trainer().map_err(exception)?;
     let errors = interruptible(py, trainer, |trainer| trainer.leave_one_out(&data, &l2s).map_err(exception))?;
     Ok(PyArray3::from_owned_array(py, errors))
 }

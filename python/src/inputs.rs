@@ -1,6 +1,6 @@
 //! The `Data` and `Options` of `_inputs.py`, as the library's data set and trainer.
 
-use downslope::{Dataset, Init, Loss, Penalty, Result, Schema, Solver, StdErrors, Trainer};
+use downslope::{Dataset, Init, Loss, Matrix, Penalty, Result, Schema, Solver, StdErrors, Trainer};
 use pyo3::prelude::*;
 
 use crate::arrays::{Matrix2, Targets, Vector1};
@@ -8,31 +8,36 @@ use crate::model::Model;
 
 #[derive(FromPyObject)]
 pub struct Data<'py> {
-    x: Matrix2<'py>,
+    pub x: Matrix2<'py>,
     y: Targets<'py>,
     weights: Option<Vector1<'py>>,
     offsets: Option<Vector1<'py>>,
     feature_names: Option<Vec<String>>,
     target_names: Vec<String>,
     classes: Vec<String>,
+    /// If there is one, it holds the rows, and those here only show their form.
+    pub cluster: Option<Py<PyAny>>,
 }
 
 impl Data<'_> {
+    pub fn schema(&self, x: &Matrix<'_>) -> Schema {
+        let columns =
+            self.feature_names.as_ref().map_or_else(|| Schema::of_matrix(x, 1), |names| Schema::numeric("", names));
+        Schema { targets: self.target_names.clone(), classes: self.classes.clone(), ..columns }
+    }
+
     pub fn dataset(&self) -> Result<Dataset<'_>> {
         let x = self.x.view()?;
-        let columns =
-            self.feature_names.as_ref().map_or_else(|| Schema::of_matrix(&x, 1), |names| Schema::numeric("", names));
-        let mut data = self.y.with(x)?;
+        let (schema, mut data) = (self.schema(&x), self.y.with(x)?);
         data = self.weights.iter().map(Vector1::view).try_fold(data, Dataset::with_weights)?;
-        data = self.offsets.iter().map(Vector1::view).try_fold(data, Dataset::with_offsets)?;
-        data.with_schema(Schema { targets: self.target_names.clone(), classes: self.classes.clone(), ..columns })
+        self.offsets.iter().map(Vector1::view).try_fold(data, Dataset::with_offsets)?.with_schema(schema)
     }
 }
 
 #[derive(FromPyObject)]
 pub struct Options {
     loss: (String, Option<f64>),
-    penalty: (f64, f64),
+    pub penalty: (f64, f64),
     pub against_sum: bool,
     intercept: bool,
     positive: bool,
@@ -48,16 +53,17 @@ pub struct Options {
 }
 
 impl Options {
-    /// The penalty of J for an `(l1, l2)` in the estimator's terms.
-    pub fn penalty_on(&self, data: &Dataset<'_>, (l1, l2): (f64, f64)) -> Penalty {
-        let divisor = if self.against_sum { data.total_weight() } else { 1.0 };
+    /// The penalty of J for an `(l1, l2)` in the estimator's terms, on rows of this total `weight`.
+    pub fn penalty_on(&self, weight: f64, (l1, l2): (f64, f64)) -> Penalty {
+        let divisor = if self.against_sum { weight } else { 1.0 };
         Penalty { l1: l1 / divisor, l2: l2 / divisor }
     }
 
-    pub fn trainer(&self, data: &Dataset<'_>) -> Result<Trainer> {
+    /// Its penalty has the right parts, and gets its size once the rows are weighed.
+    pub fn trainer(&self) -> Result<Trainer> {
         let kind = |kind: &String| if kind == "robust" { StdErrors::Robust } else { StdErrors::Classical };
         let mut trainer = Trainer::new().loss(Loss::named(&self.loss.0, self.loss.1)?);
-        trainer = trainer.penalty(self.penalty_on(data, self.penalty)).intercept(self.intercept);
+        trainer = trainer.penalty(self.penalty_on(1.0, self.penalty)).intercept(self.intercept);
         trainer = trainer.positive(self.positive).learning_rates(self.learning_rate).seed(self.seed);
         trainer = self.std_errors.iter().map(kind).fold(trainer, Trainer::std_errors);
         trainer = self.start.iter().map(|model| Init::Model(model.get().0.clone())).fold(trainer, Trainer::init);

@@ -1,6 +1,7 @@
 //! `downslope._core`: the library's calls, with arrays and errors translated. Its types are in `_core.pyi`.
 
 mod arrays;
+mod cluster;
 mod fit;
 mod inputs;
 mod model;
@@ -14,11 +15,13 @@ use pyo3::prelude::*;
 
 pyo3::create_exception!(downslope, GpuError, PyRuntimeError, "A GPU that was asked for is missing, or has failed.");
 pyo3::create_exception!(downslope, DivergenceError, PyValueError, "The learning rate is too large.");
+pyo3::create_exception!(downslope, ClusterError, PyRuntimeError, "A cluster has lost rows that it cannot make again.");
 
 fn exception(error: Error) -> PyErr {
     let message = error.help().map_or_else(|| error.to_string(), |help| format!("{error}; {help}"));
     match error {
         Error::NoGpu(_) | Error::Gpu(_) => GpuError::new_err(message),
+        Error::Cluster(_) => ClusterError::new_err(message),
         Error::Diverged { .. } => DivergenceError::new_err(message),
         Error::Io { cause, .. } => std::io::Error::new(cause.kind(), message).into(),
         _ => PyValueError::new_err(message),
@@ -40,11 +43,13 @@ fn adapters(py: Python<'_>) -> String {
 #[pymodule]
 mod _core {
     #[pymodule_export]
+    use super::cluster::{Part, answer};
+    #[pymodule_export]
     use super::fit::{Fit, fit, leave_one_out, respond, scores};
     #[pymodule_export]
     use super::model::Model;
     #[pymodule_export]
-    use super::{DivergenceError, GpuError, adapters, main};
+    use super::{ClusterError, DivergenceError, GpuError, adapters, main};
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -41,6 +41,17 @@ pub struct Columns {
     /// What to do with rows that lack a feature [default: drop, unless one column would cost a quarter of them]
     #[arg(long)]
     missing: Option<Missing>,
+    /// Stream rows from disk if they need more than this, such as 2G [default: the free memory]
+    #[arg(long, help_heading = "Machine", value_name = "SIZE", value_parser = size)]
+    max_memory: Option<usize>,
+    /// Where to keep parsed rows that are streamed [default: a temporary folder that is on a disk]
+    #[arg(long, help_heading = "Machine", value_name = "FOLDER")]
+    temp_dir: Option<PathBuf>,
+}
+
+pub fn size(text: &str) -> Result<usize, &'static str> {
+    let bytes = parse_size::Config::new().with_binary().parse_size(text).ok().filter(|&bytes| bytes >= 1024);
+    bytes.map(|bytes| bytes as usize).ok_or("give a size with its unit, such as 512M or 2G")
 }
 
 fn baseline(text: &str) -> Result<(String, String), &'static str> {
@@ -71,8 +82,9 @@ impl Columns {
             all_levels: penalised,
             weights: self.weights.clone(),
             missing: self.missing,
-            max_bytes: Some(free_memory()?),
         };
+        let max_memory = Some(self.max_memory.map_or_else(free_memory, Ok)?);
+        let options = &ReadOptions { max_memory, temp_dir: self.temp_dir.clone(), ..options.clone() };
         Ok(TrainingData::read(paths, options, &selection)?)
     }
 }
@@ -130,6 +142,7 @@ impl Format {
             date_format: self.date_format.clone(),
             index_base: self.index_base.map(usize::from),
             threads,
+            ..ReadOptions::default()
         }
     }
 }

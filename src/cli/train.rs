@@ -22,7 +22,7 @@ const EXAMPLES: &str = "Examples:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES, allow_negative_numbers = true)]
 pub struct Arguments {
-    /// Delimited text, Parquet or .npy, plain or gzip or zstd; - is standard input
+    /// Delimited text, LIBSVM, Parquet or .npy, plain or gzip or zstd; - is standard input
     #[arg(required = true)]
     data: Vec<PathBuf>,
     #[command(flatten)]
@@ -74,9 +74,12 @@ struct FitFlags {
     #[arg(long, help_heading = "Stopping", value_name = "X")]
     tol_loss: Option<f64>,
 
-    /// auto, gpu, gpu:N, cpu or reference
+    /// auto, gpu, gpu:N, gpu:all, cpu or reference
     #[arg(long, help_heading = "Machine", default_value = "auto")]
     device: Device,
+    /// The most of each GPU's memory to use, such as 512M; the CPU takes the other rows
+    #[arg(long, help_heading = "Machine", value_name = "SIZE", value_parser = super::input::size)]
+    max_gpu_memory: Option<usize>,
     /// CPU threads [default: one a core]
     #[arg(long, help_heading = "Machine", value_name = "N")]
     threads: Option<usize>,
@@ -125,6 +128,7 @@ impl FitFlags {
         trainer = set(trainer, self.tol, Trainer::tol);
         trainer = set(trainer, self.tol_step, Trainer::tol_step);
         trainer = set(trainer, self.tol_loss, Trainer::tol_loss);
+        trainer = set(trainer, self.max_gpu_memory, Trainer::max_gpu_memory);
         trainer = set(trainer, self.threads, Trainer::threads);
         trainer = set(trainer, self.precision, Trainer::precision);
         trainer.check()?;

@@ -7,7 +7,7 @@ use super::input::{Columns, Format};
 use super::model_flags::LossFlags;
 use super::output::{print, print_json, say, table};
 use crate::diagnostics::{Check, built_in_shapes, verify, verify_losses, verify_shape};
-use crate::{Device, DeviceKind, Precision, adapters};
+use crate::{Device, Precision, adapters};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -68,11 +68,7 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<Status> {
 }
 
 fn row(check: &Check) -> Vec<String> {
-    let engine = match check.engine {
-        DeviceKind::Gpu => "gpu",
-        DeviceKind::Cpu => "cpu",
-        DeviceKind::Reference => "reference",
-    };
+    let engine = check.engine.to_string().to_lowercase();
     vec![
         format!("{engine} {}", if check.precision == Precision::F32 { "f32" } else { "f64" }),
         if check.outputs > 1 { format!("{} of {}", check.loss, check.outputs) } else { check.loss.into() },

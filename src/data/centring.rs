@@ -103,7 +103,7 @@ impl SparseRows for Centred<'_> {
 macro_rules! with_sparse {
     ($matrix:expr, $centring:expr, $rows:ident => $body:expr) => {{
         use $crate::data::{Indices, Stored, Values};
-        let pattern = $matrix.pattern.as_ref().filter(|_| $centring.filled() == 0);
+        let pattern = $matrix.pattern.as_ref().filter(|_| $centring.filled() == 0 && $matrix.pager.is_none());
         macro_rules! on {
             ($source:expr) => {{
                 let $rows = &mut $source;

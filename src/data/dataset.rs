@@ -185,11 +185,7 @@ impl<'a> Dataset<'a> {
     /// The column of the offsets, if there are any.
     pub(crate) fn offset(&self) -> Option<Offset> {
         let named = self.schema.as_ref().and_then(|schema| schema.offset.clone());
-        self.offsets.as_ref().map(|_| named.unwrap_or_else(|| Offset { column: "offset".into(), is_exposure: false }))
-    }
-
-    pub(crate) fn offset_values(&self) -> Option<Vec<f64>> {
-        self.offsets.as_ref().map(|offsets| (0..self.rows()).map(|row| offsets.get(row)).collect())
+        self.offsets.as_ref().map(|_| named.unwrap_or_else(Offset::unnamed))
     }
 
     pub(crate) fn target_name(&self) -> &str {

@@ -1,10 +1,11 @@
-//! Matrices and vectors of either precision, borrowed where their memory allows.
+//! Matrices of either precision, borrowed where their memory allows.
 
 use std::borrow::Cow;
+use std::ops::Range;
 
-use ndarray::{Array1, Array2, ArrayView1, ArrayView2};
+use ndarray::{Array1, Array2, ArrayView2};
 
-use super::{Indices, Pattern, Precision, Real};
+use super::{Indices, Pager, Pattern, Precision, Real};
 
 /// Contiguous numbers of either precision.
 #[derive(Clone, Debug)]
@@ -15,24 +16,38 @@ pub enum Values<'a> {
 
 impl Values<'_> {
     #[inline(always)]
-    fn get(&self, index: usize) -> f64 {
+    pub(super) fn get(&self, index: usize) -> f64 {
         match self {
             Self::F32(values) => values[index].into(),
             Self::F64(values) => values[index],
         }
     }
 
-    fn borrowed(&self) -> Values<'_> {
+    pub(super) fn borrowed(&self) -> Values<'_> {
         match self {
             Self::F32(values) => Values::F32(Cow::Borrowed(values)),
             Self::F64(values) => Values::F64(Cow::Borrowed(values)),
         }
     }
 
-    fn first_not_finite(&self) -> Option<usize> {
+    #[inline(always)]
+    pub(super) fn touch(&self, pager: Option<&Pager>, positions: Range<usize>, in_order: bool) {
+        match (pager, self) {
+            (None, _) => {}
+            (Some(pager), Self::F32(values)) => pager.touch(&values[positions], in_order),
+            (Some(pager), Self::F64(values)) => pager.touch(&values[positions], in_order),
+        }
+    }
+
+    pub(super) fn first_not_finite(&self, pager: Option<&Pager>) -> Option<usize> {
+        fn find<T: Real>(values: &[T], pager: Option<&Pager>) -> Option<usize> {
+            let pieces =
+                values.chunks(1 << 16).inspect(|piece| pager.iter().for_each(|pager| pager.touch(piece, true)));
+            pieces.flatten().position(|&value| !value.into().is_finite())
+        }
         match self {
-            Self::F32(values) => values.iter().position(|value| !value.is_finite()),
-            Self::F64(values) => values.iter().position(|value| !value.is_finite()),
+            Self::F32(values) => find(values, pager),
+            Self::F64(values) => find(values, pager),
         }
     }
 }
@@ -64,6 +79,8 @@ pub struct Matrix<'a> {
     pub(crate) values: Values<'a>,
     /// Only a sparse matrix has one.
     pub(crate) pattern: Option<Pattern<'a>>,
+    /// Only one that is streamed from a file has one. Its rows lie one after another.
+    pub(crate) pager: Option<&'a Pager>,
     pub(crate) order: Order,
     pub(super) rows: usize,
     pub(super) columns: usize,
@@ -74,7 +91,7 @@ impl<'a> Matrix<'a> {
         assert_eq!(values.len(), rows * columns);
         // A single column is both; its rows are too short for the row-major kernels to shine.
         let order = if columns == 1 { Order::ColumnMajor } else { order };
-        Self { values: T::erase(values), pattern: None, order, rows, columns }
+        Self { values: T::erase(values), pattern: None, pager: None, order, rows, columns }
     }
 
     /// The number of rows.
@@ -107,7 +124,7 @@ impl<'a> Matrix<'a> {
 
     /// The number of values that it stores.
     pub(crate) fn stored(&self) -> usize {
-        self.pattern.as_ref().map_or(self.rows * self.columns, |pattern| pattern.starts[self.rows])
+        self.pattern.as_ref().map_or(self.rows * self.columns, |pattern| pattern.starts[self.rows] - pattern.starts[0])
     }
 
     pub(crate) fn bytes(&self) -> usize {
@@ -120,14 +137,40 @@ impl<'a> Matrix<'a> {
             return self.entries(row).find(|entry| entry.0 == column).map_or(0.0, |entry| entry.1);
         }
         let (down, across) = self.order.strides(self.rows, self.columns);
-        self.values.get(row * down + column * across)
+        let position = row * down + column * across;
+        self.values.touch(self.pager, position..position + 1, false);
+        self.values.get(position)
     }
 
     /// The columns and the values that a sparse matrix stores for `row`.
     #[inline(always)]
     pub(crate) fn entries(&self, row: usize) -> impl Iterator<Item = (usize, f64)> {
         let pattern = self.pattern.as_ref().expect("the matrix is sparse");
+        self.values.touch(self.pager, pattern.positions(row), true);
+        if let (Some(pager), Indices::Narrow(indices)) = (self.pager, &pattern.indices) {
+            pager.touch(&indices[pattern.positions(row)], true);
+        }
         pattern.positions(row).map(|at| (pattern.column(at), self.values.get(at)))
+    }
+
+    /// Some rows, borrowed. Those of a column-major matrix are copied.
+    pub(crate) fn slice(&self, rows: Range<usize>) -> Matrix<'_> {
+        fn part<'v, T: Real>(x: &'v Matrix<'_>, values: &'v [T], rows: Range<usize>) -> Matrix<'v> {
+            let Some(pattern) = &x.pattern else {
+                let values = match x.order == Order::RowMajor || x.columns == 1 {
+                    true => values[rows.start * x.columns..rows.end * x.columns].into(),
+                    false => values.chunks(x.rows).flat_map(|column| &column[rows.clone()]).copied().collect(),
+                };
+                return Matrix::new(values, rows.len(), x.columns, x.order);
+            };
+            let pattern = Pattern { starts: pattern.starts[rows.start..=rows.end].into(), ..pattern.view() };
+            Matrix::of_pattern(values.into(), pattern, x.columns)
+        }
+        let part = match &self.values {
+            Values::F32(values) => part(self, values, rows),
+            Values::F64(values) => part(self, values, rows),
+        };
+        Matrix { pager: self.pager, ..part }
     }
 
     /// The same matrix with every value stored, which must be few.
@@ -142,7 +185,7 @@ impl<'a> Matrix<'a> {
 
     /// Fails on the first NaN or infinity. This is a slow scan: call it once a pass has shown one.
     pub(crate) fn check_finite(&self) -> crate::Result<()> {
-        let Some(index) = self.values.first_not_finite() else { return Ok(()) };
+        let Some(index) = self.values.first_not_finite(self.pager) else { return Ok(()) };
         let (row, column) = match (&self.pattern, self.order) {
             (Some(pattern), _) => (pattern.starts.partition_point(|&start| start <= index) - 1, pattern.column(index)),
             (None, Order::RowMajor) => (index / self.columns, index % self.columns),
@@ -151,9 +194,9 @@ impl<'a> Matrix<'a> {
         Err(crate::Error::NotFinite { array: "X", row, column: Some(column), value: self.get(row, column) })
     }
 
-    pub(crate) fn dense<'v, T>(&self, values: &'v [T]) -> Dense<'v, T> {
+    pub(crate) fn dense<'v, T>(&'v self, values: &'v [T]) -> Dense<'v, T> {
         assert!(!self.is_sparse());
-        Dense { values, rows: self.rows, columns: self.columns, order: self.order }
+        Dense { values, rows: self.rows, columns: self.columns, order: self.order, pager: self.pager }
     }
 }
 
@@ -182,7 +225,7 @@ impl<T: Real> From<Array2<T>> for Matrix<'_> {
 }
 
 /// The elements of `array`, in its own allocation where it is contiguous.
-fn into_vec<T: Real>(array: Array1<T>) -> Vec<T> {
+pub(super) fn into_vec<T: Real>(array: Array1<T>) -> Vec<T> {
     if !array.is_standard_layout() {
         return array.to_vec();
     }
@@ -200,6 +243,17 @@ pub(crate) struct Dense<'a, T> {
     pub rows: usize,
     pub columns: usize,
     pub order: Order,
+    pager: Option<&'a Pager>,
+}
+
+impl<T> Dense<'_, T> {
+    /// Must come before `rows` are read. If `in_order`, those after them are next.
+    #[inline(always)]
+    pub fn touch(&self, rows: Range<usize>, in_order: bool) {
+        if let Some(pager) = self.pager {
+            pager.touch(&self.values[rows.start * self.columns..rows.end * self.columns], in_order);
+        }
+    }
 }
 
 /// Evaluates an expression with a [`Matrix`] as the [`Dense`] of its element type.
@@ -218,67 +272,3 @@ macro_rules! with_dense {
     };
 }
 pub(crate) use with_dense;
-
-/// A vector of `f32` or `f64`, made with `into()` from an ndarray view or array.
-#[derive(Clone, Debug)]
-pub struct Vector<'a>(Values<'a>);
-
-impl Vector<'_> {
-    pub(crate) fn view(&self) -> Vector<'_> {
-        Vector(self.0.borrowed())
-    }
-
-    pub(crate) fn len(&self) -> usize {
-        match &self.0 {
-            Values::F32(values) => values.len(),
-            Values::F64(values) => values.len(),
-        }
-    }
-
-    pub(crate) fn get(&self, index: usize) -> f64 {
-        self.0.get(index)
-    }
-
-    /// Where element `index` is, or would be, for prefetching.
-    #[inline(always)]
-    pub(crate) fn address(&self, index: usize) -> *const u8 {
-        match &self.0 {
-            Values::F32(values) => values.as_ptr().wrapping_add(index).cast(),
-            Values::F64(values) => values.as_ptr().wrapping_add(index).cast(),
-        }
-    }
-
-    /// Fills `out` with `(value - centre) * factor`, from element `first` on.
-    #[inline(always)]
-    pub(crate) fn read<A: Real>(&self, first: usize, centre: f64, factor: f64, out: &mut [A]) {
-        #[inline(always)]
-        fn convert<T: Real, A: Real>(values: &[T], centre: f64, factor: f64, out: &mut [A]) {
-            for (out, &value) in out.iter_mut().zip(values) {
-                *out = A::nearest((value.into() - centre) * factor);
-            }
-        }
-        match &self.0 {
-            Values::F32(values) => convert(&values[first..], centre, factor, out),
-            Values::F64(values) => convert(&values[first..], centre, factor, out),
-        }
-    }
-
-    pub(crate) fn check_finite(&self, array: &'static str) -> crate::Result<()> {
-        match self.0.first_not_finite() {
-            Some(row) => Err(crate::Error::NotFinite { array, row, column: None, value: self.get(row) }),
-            None => Ok(()),
-        }
-    }
-}
-
-impl<'a, T: Real> From<ArrayView1<'a, T>> for Vector<'a> {
-    fn from(view: ArrayView1<'a, T>) -> Self {
-        Self(T::erase(view.to_slice().map_or_else(|| view.to_vec().into(), Cow::Borrowed)))
-    }
-}
-
-impl<T: Real> From<Array1<T>> for Vector<'_> {
-    fn from(array: Array1<T>) -> Self {
-        Self(T::erase(into_vec(array).into()))
-    }
-}

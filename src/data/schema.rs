@@ -26,6 +26,10 @@ pub struct Offset {
 }
 
 impl Offset {
+    pub(crate) fn unnamed() -> Self {
+        Self { column: "offset".into(), is_exposure: false }
+    }
+
     /// What a `value` of the column adds to the score.
     pub(crate) fn added(&self, value: f64) -> f64 {
         if self.is_exposure { value.ln() } else { value }

@@ -76,7 +76,7 @@ impl Pattern<'_> {
 }
 
 /// Sparse rows that are being put together.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Entries<T = f64> {
     pub starts: Vec<usize>,
     pub indices: Vec<u32>,
@@ -96,8 +96,24 @@ impl<T: Real> Entries<T> {
         self.values.push(value);
     }
 
+    pub fn rows(&self) -> usize {
+        self.starts.len() - 1
+    }
+
     pub fn end_row(&mut self) {
         self.starts.push(self.values.len());
+    }
+
+    pub fn end_row_adding_repeats(&mut self) {
+        let first = self.starts[self.starts.len() - 1];
+        if !self.indices[first..].is_sorted_by(|a, b| a < b) {
+            let mut row = Vec::from_iter(self.indices.drain(first..).zip(self.values.drain(first..)));
+            row.sort_by_key(|entry| entry.0);
+            for same in row.chunk_by(|a, b| a.0 == b.0) {
+                self.push(same[0].0 as usize, T::nearest(same.iter().map(|entry| entry.1.into()).sum()));
+            }
+        }
+        self.end_row();
     }
 
     pub fn row(&self, row: usize) -> impl Iterator<Item = (usize, T)> {
@@ -172,26 +188,21 @@ impl<'a> Matrix<'a> {
         Entries::transposed(columns, rows, column).into_matrix(columns)
     }
 
+    /// Rows whose `pattern` is known to be sound.
+    pub(crate) fn of_pattern<T: Real>(values: Cow<'a, [T]>, pattern: Pattern<'a>, columns: usize) -> Self {
+        let rows = pattern.starts.len() - 1;
+        Self { values: T::erase(values), pattern: Some(pattern), pager: None, order: Order::RowMajor, rows, columns }
+    }
+
     fn sparse<T: Real>(values: Cow<'a, [T]>, pattern: Pattern<'a>, columns: usize) -> Result<Self> {
         let (rows, has_repeats) = (pattern.starts.len() - 1, pattern.has_repeats(columns)?);
         if !has_repeats {
-            return Ok(Self {
-                values: T::erase(values),
-                pattern: Some(pattern),
-                order: Order::RowMajor,
-                rows,
-                columns,
-            });
+            return Ok(Self::of_pattern(values, pattern, columns));
         }
-        let (mut summed, mut row) = (Entries::default(), Vec::new());
-        for i in 0..rows {
-            row.clear();
-            row.extend(pattern.positions(i).map(|at| (pattern.column(at), values[at].into())));
-            row.sort_by_key(|entry: &(usize, f64)| entry.0);
-            for same in row.chunk_by(|a, b| a.0 == b.0) {
-                summed.push(same[0].0, T::nearest(same.iter().map(|entry| entry.1).sum()));
-            }
-            summed.end_row();
+        let mut summed = Entries::default();
+        for row in 0..rows {
+            pattern.positions(row).for_each(|at| summed.push(pattern.column(at), values[at]));
+            summed.end_row_adding_repeats();
         }
         summed.into_matrix(columns)
     }

@@ -1,12 +1,31 @@
 //! Column statistics, and the change of units that they give.
 
 /// Weighted means and standard deviations (divisor n). A constant has a deviation of exactly 0.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Statistics {
     pub means: Vec<f64>,
     pub deviations: Vec<f64>,
     pub target_means: Vec<f64>,
     pub target_deviations: Vec<f64>,
+}
+
+impl Statistics {
+    /// Those of these rows together with `other` ones, which have this `share` of the weight of both.
+    pub fn pool(&mut self, other: &Self, share: f64) {
+        let ours = self
+            .means
+            .iter_mut()
+            .chain(&mut self.target_means)
+            .zip(self.deviations.iter_mut().chain(&mut self.target_deviations));
+        let theirs =
+            other.means.iter().chain(&other.target_means).zip(other.deviations.iter().chain(&other.target_deviations));
+        for ((mean, deviation), (other_mean, other_deviation)) in ours.zip(theirs) {
+            let (gap, rest) = (other_mean - *mean, 1.0 - share);
+            *deviation =
+                (*deviation * rest.sqrt()).hypot(other_deviation * share.sqrt()).hypot(gap * (share * rest).sqrt());
+            *mean += gap * share;
+        }
+    }
 }
 
 /// A change of units: each value of a column, and each score, becomes `(value - centre) / scale`.

@@ -82,7 +82,7 @@ impl Bench {
     pub fn prepare<'a>(&self, workload: &'a Workload, on_gpu: bool) -> Result<Measurement<'a>> {
         let resident = Resident::on_cpu(workload.0.view(), Loss::Squared, self.cpu, Precision::F32)?;
         Ok(Measurement(match self.gpu.clone().filter(|_| on_gpu) {
-            Some(gpu) => resident.moved_to(Ok(gpu), false)?,
+            Some(gpu) => resident.moved_to(Ok(vec![gpu]), usize::MAX, false)?,
             None => resident,
         }))
     }

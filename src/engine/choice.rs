@@ -5,6 +5,7 @@ use std::str::FromStr;
 
 use serde::Serialize;
 
+use super::cpu::Cpu;
 use super::gpu::{Adapter, AdapterKind, max_columns, why_none};
 use crate::{Error, Result};
 
@@ -20,6 +21,8 @@ pub enum Device {
     Gpu,
     /// The adapter with this index in [`adapters`](crate::adapters).
     GpuAt(usize),
+    /// Every adapter of the best kind, each with an equal share of the rows.
+    AllGpus,
     /// SIMD on all cores.
     Cpu,
     /// The plain formula in `f64` on one core, to check the others against.
@@ -30,7 +33,7 @@ impl Device {
     /// The adapter that this names, if it names one.
     pub(crate) fn adapter(self, adapters: impl FnOnce() -> Vec<Adapter>) -> Result<Option<Adapter>> {
         let index = match self {
-            Self::Gpu => 0,
+            Self::Gpu | Self::AllGpus => 0,
             Self::GpuAt(index) => index,
             _ => return Ok(None),
         };
@@ -50,17 +53,18 @@ impl FromStr for Device {
         match text {
             "auto" => Ok(Self::Auto),
             "gpu" => Ok(Self::Gpu),
+            "gpu:all" => Ok(Self::AllGpus),
             "cpu" => Ok(Self::Cpu),
             "reference" => Ok(Self::Reference),
             _ => text.strip_prefix("gpu:").and_then(|index| index.parse().ok()).map(Self::GpuAt).ok_or_else(|| {
-                Error::option("device", format!("must be auto, gpu, gpu:N, cpu or reference, not {text:?}"))
+                Error::option("device", format!("must be auto, gpu, gpu:N, gpu:all, cpu or reference, not {text:?}"))
             }),
         }
     }
 }
 
 /// The three engines.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, serde::Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum DeviceKind {
     /// WGSL shaders.
@@ -73,24 +77,61 @@ pub enum DeviceKind {
 
 /// Where a fit ran, and why there.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
 pub struct Placement {
-    /// The engine.
+    /// The engine. It is the GPU if one held any rows.
     pub kind: DeviceKind,
     /// The adapter's name, or the CPU's threads and instruction set.
     pub name: String,
     /// Why this device.
     pub reason: String,
+    /// If several devices shared the rows, how.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub split: Vec<Share>,
+}
+
+/// The rows that one device held.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, serde::Deserialize)]
+#[non_exhaustive]
+pub struct Share {
+    /// Its engine.
+    pub kind: DeviceKind,
+    /// Its name.
+    pub name: String,
+    /// How many.
+    pub rows: usize,
+}
+
+impl Placement {
+    pub(crate) fn on_cpu(cpu: Cpu, reason: String) -> Self {
+        Self { kind: DeviceKind::Cpu, name: cpu.name(), reason, split: Vec::new() }
+    }
+}
+
+impl fmt::Display for DeviceKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Gpu => "GPU",
+            Self::Cpu => "CPU",
+            Self::Reference => "reference",
+        })
+    }
 }
 
 impl fmt::Display for Placement {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let kind = match self.kind {
-            DeviceKind::Gpu => "GPU",
-            DeviceKind::Cpu => "CPU",
-            DeviceKind::Reference => "reference",
-        };
-        write!(f, "{kind}, {}: {}", self.name, self.reason)
+        write!(f, "{}, {}: {}", self.kind, self.name, self.reason)?;
+        self.split
+            .iter()
+            .try_for_each(|Share { kind, name, rows }| write!(f, "\nSplit    {rows} rows on {kind}, {name}"))
     }
+}
+
+/// The adapters that are as good as the first. One card can appear once for each backend.
+pub(crate) fn equals(mut adapters: Vec<Adapter>) -> Vec<Adapter> {
+    let best = adapters.first().map(|first| (first.kind, first.backend.clone()));
+    adapters.retain(|adapter| best == Some((adapter.kind, adapter.backend.clone())));
+    adapters
 }
 
 /// The size of a fit, as far as the choice of a device goes.
@@ -110,7 +151,7 @@ pub(crate) struct Job {
 
 /// An engine, and the reason for it.
 pub(crate) enum Choice {
-    Gpu(Adapter, &'static str),
+    Gpu(Vec<Adapter>, &'static str),
     Cpu(&'static str),
     Reference,
 }
@@ -168,9 +209,15 @@ impl Job {
                 Some(adapter) if self.cpu_seconds() <= self.gpu_seconds(adapter.kind) => {
                     Choice::Cpu("an integrated GPU would not repay its start-up on this job")
                 }
-                Some(adapter) => Choice::Gpu(adapter, "this job repays its start-up and upload"),
+                Some(adapter) => Choice::Gpu(vec![adapter], "this job repays its start-up and upload"),
             },
-            _ => device.adapter(adapters)?.map_or(Choice::Cpu("as asked"), |adapter| Choice::Gpu(adapter, "as asked")),
+            Device::AllGpus => match equals(adapters()) {
+                none if none.is_empty() => return Err(Error::NoGpu(why_none().into())),
+                all => Choice::Gpu(all, "as asked"),
+            },
+            _ => device
+                .adapter(adapters)?
+                .map_or(Choice::Cpu("as asked"), |adapter| Choice::Gpu(vec![adapter], "as asked")),
         })
     }
 }

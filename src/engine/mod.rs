@@ -3,12 +3,14 @@
 pub(crate) mod choice;
 pub(crate) mod cpu;
 pub(crate) mod gpu;
+mod parts;
 mod reference;
+pub(crate) mod remote;
 mod resident;
 #[cfg(test)]
 mod tests;
 
-pub use choice::{Device, DeviceKind, Placement};
+pub use choice::{Device, DeviceKind, Placement, Share};
 pub(crate) use reference::ReferenceEngine;
 pub(crate) use resident::Resident;
 
@@ -18,7 +20,7 @@ use crate::problem::vector::add_scaled;
 use crate::problem::{Coordinates, Iterate, Progress, StopRule, Task, UpdateRule};
 
 /// The weighted loss and its gradient, summed over rows. Sums of different rows add.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Sums {
     /// One for each output.
     pub losses: Vec<f64>,
@@ -37,6 +39,11 @@ impl Sums {
         add_scaled(&mut self.losses, 1.0, &other.losses);
         self.weight += other.weight;
         add_scaled(&mut self.gradient, 1.0, &other.gradient);
+        self
+    }
+
+    pub fn times(mut self, factor: f64) -> Self {
+        self.losses.iter_mut().chain(&mut self.gradient).chain([&mut self.weight]).for_each(|sum| *sum *= factor);
         self
     }
 

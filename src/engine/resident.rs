@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
-use super::choice::{Choice, DeviceKind, Placement};
+use super::choice::{Choice, DeviceKind, Placement, Share};
 use super::cpu::{Cpu, CpuEngine, Importance, Survey};
 use super::gpu::{Gpu, GpuEngine};
+use super::parts::{Parts, share_out};
+use super::remote::Remote;
 use super::{Descended, Descent, Engine, ReferenceEngine, Sums};
 use crate::data::{Dataset, Precision};
 use crate::problem::{Iterate, Loss, Task};
@@ -36,31 +38,34 @@ impl<'a> Resident<'a> {
     /// Surveys `data`, which is prepared for `loss`, for the CPU, with arithmetic no narrower than `precision`.
     pub fn on_cpu(data: Dataset<'a>, loss: Loss, cpu: Cpu, precision: Precision) -> Result<Self> {
         let survey = Survey::new(&data, cpu, precision)?;
-        let task = Task::new(data, loss, &survey.statistics);
+        Ok(Self::of(Task::new(data, loss, &survey.statistics), survey, cpu, precision))
+    }
+
+    pub fn of(task: Task<'a>, survey: Survey, cpu: Cpu, precision: Precision) -> Self {
         let engine = |precision| Box::new(CpuEngine::new(cpu, precision)) as Box<dyn Engine>;
         let single = precision.max(task.data.x.precision()) == Precision::F32
             && task.units.suits_f32()
             && !task.data.x.is_sparse();
-        Ok(Self {
+        Self {
             fast: single.then(|| engine(Precision::F32)),
             exact: engine(Precision::F64),
             last: (precision, Vec::new()),
             may_fall_back: false,
-            placement: Placement { kind: DeviceKind::Cpu, name: cpu.name(), reason: "as asked".into() },
+            placement: Placement::on_cpu(cpu, "as asked".into()),
             passes: Passes { all: survey.passes, gpu: 0 },
             task: Arc::new(task),
             cpu,
             survey,
-        })
+        }
     }
 
-    /// Moves to the engine of `choice`.
-    pub fn placed(mut self, choice: Choice, may_fall_back: bool) -> Result<Self> {
+    /// Moves to the engine of `choice`, which may take `gpu_bytes` of each GPU.
+    pub fn placed(mut self, choice: Choice, gpu_bytes: usize, may_fall_back: bool) -> Result<Self> {
         match choice {
             Choice::Cpu(reason) => self.placement.reason = reason.into(),
-            Choice::Gpu(adapter, reason) => {
+            Choice::Gpu(adapters, reason) => {
                 self.placement.reason = reason.into();
-                return self.moved_to(Gpu::shared(&adapter), may_fall_back);
+                return self.moved_to(adapters.iter().map(Gpu::shared).collect(), gpu_bytes, may_fall_back);
             }
             Choice::Reference => {
                 (self.fast, self.exact) = (None, Box::new(ReferenceEngine::new(&self.task)));
@@ -70,14 +75,42 @@ impl<'a> Resident<'a> {
         Ok(self)
     }
 
-    /// Uploads the rows to `gpu`.
-    pub fn moved_to(mut self, gpu: Result<Arc<Gpu>>, may_fall_back: bool) -> Result<Self> {
+    /// Shares the rows among `gpus`. The CPU keeps those that do not fit.
+    pub fn moved_to(mut self, gpus: Result<Vec<Arc<Gpu>>>, gpu_bytes: usize, may_fall_back: bool) -> Result<Self> {
         self.may_fall_back = may_fall_back;
-        match gpu.and_then(|gpu| Ok((GpuEngine::new(&gpu, &self.task, self.cpu)?, gpu))) {
-            Ok((engine, gpu)) => self.use_gpu(engine, &gpu),
-            Err(error) => self.fall_back(error)?,
+        let (task, cpu) = (Arc::clone(&self.task), self.cpu);
+        let load = |gpu: &Arc<Gpu>, rows| {
+            let loaded = GpuEngine::within(gpu, &task, rows, gpu_bytes, cpu)?;
+            Ok(loaded.map(|(engine, taken)| ((engine, gpu.adapter.label()), taken)))
+        };
+        let (loaded, rest) = match gpus.and_then(|gpus| share_out(task.data.rows(), &gpus, load)) {
+            Ok(shared) => shared,
+            Err(error) => return self.fall_back(error).map(|()| self),
+        };
+        let as_part =
+            |((engine, name), rows)| (Box::new(engine) as Box<dyn Engine>, Share { kind: DeviceKind::Gpu, name, rows });
+        let (mut engines, mut split): (Vec<_>, Vec<_>) = loaded.into_iter().map(as_part).unzip();
+        if engines.is_empty() {
+            self.placement.reason = "no row fits in the GPU's memory".into();
+            return Ok(self);
         }
+        (self.placement.kind, self.placement.name) = (DeviceKind::Gpu, split[0].name.clone());
+        if !rest.is_empty() {
+            split.push(Share { kind: DeviceKind::Cpu, name: cpu.name(), rows: rest.len() });
+            engines.push(Box::new(CpuEngine::new(cpu, self.fastest()).only(rest)));
+        }
+        if engines.len() > 1 {
+            (engines, self.placement.split) = (vec![Box::new(Parts(engines)) as Box<dyn Engine>], split);
+        }
+        self.fast = engines.pop();
         Ok(self)
+    }
+
+    /// Leaves the sums to a cluster, of whose rows those here are a sample.
+    pub fn use_cluster(&mut self, remote: Remote, placement: Placement) {
+        let is_single = self.fast.is_some() || placement.kind == DeviceKind::Gpu;
+        self.fast = is_single.then(|| Box::new(remote.in_precision(Precision::F32)) as Box<dyn Engine>);
+        (self.exact, self.placement) = (Box::new(remote), placement);
     }
 
     /// Makes `engine`, which must hold this task, the one that works in `f32`.
@@ -159,7 +192,7 @@ impl<'a> Resident<'a> {
             return Err(error);
         }
         self.fast = None;
-        self.placement = Placement { kind: DeviceKind::Cpu, name: self.cpu.name(), reason: error.to_string() };
+        self.placement = Placement::on_cpu(self.cpu, error.to_string());
         Ok(())
     }
 }

@@ -33,7 +33,7 @@ impl Trainer {
         let momentum = self.momentum.unwrap_or(0.0);
         require("momentum", momentum, (0.0..1.0).contains(&momentum), "at least 0 and below 1")?;
         require("batch_size", 0.0, self.batch_size != Some(0), "1 or more")?;
-        if self.batch_size.is_some() && matches!(self.device, Device::Gpu | Device::GpuAt(_)) {
+        if self.batch_size.is_some() && matches!(self.device, Device::Gpu | Device::GpuAt(_) | Device::AllGpus) {
             return Err(Error::option("batch_size", "needs device cpu or auto: small batches cannot fill a GPU"));
         }
 

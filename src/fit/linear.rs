@@ -62,7 +62,7 @@ impl Trainer {
         let chosen = cross_validation.as_ref().map(|found| self.clone().penalty(found.points[found.best].penalty));
         let (trainer, resident) = (chosen.as_ref().unwrap_or(self), &mut data.resident);
 
-        let schema = Schema { offset: data.source.offset(), ..resident.task.data.schema() };
+        let schema = Schema { offset: data.offset.clone(), ..resident.task.data.schema() };
         let (Run { solved, mut metrics, history }, diverged) = trainer.best_of_rates(|rate| {
             let run = trainer.run(resident, &schema, solver, rate, &mut observer)?;
             let (value, stop) = (run.solved.value, run.solved.stop);
@@ -93,7 +93,7 @@ impl Trainer {
             iterations: history.len() - 1,
             passes: passes.all,
             gpu_passes: passes.gpu,
-            rows: resident.task.data.counted_rows(),
+            rows: resident.task.counted_rows(),
             metrics,
             device: resident.placement.clone(),
             seconds: (std::mem::take(&mut data.unreported) + started.elapsed()).as_secs_f64(),
@@ -120,7 +120,15 @@ impl Trainer {
         if data.loss != self.loss {
             return Err(Error::option("loss", format!("must be {}, which the data was loaded for", data.loss)));
         }
-        self.check_for(data.source)?;
+        let of_all_rows = [
+            ("cv", self.search.is_some()),
+            ("std_errors", self.std_errors.is_some()),
+            ("batch_size", self.batch_size.is_some()),
+        ];
+        if let Some((name, _)) = of_all_rows.into_iter().find(|own| own.1 && data.resident.task.whole.is_some()) {
+            return Err(Error::option(name, "needs all the rows on one machine"));
+        }
+        self.check_for(&data.resident.task.data)?;
         self.check_inference(data.resident.task.outputs() * data.resident.task.width())?;
         self.check()
     }

@@ -4,21 +4,29 @@ use std::time::{Duration, Instant};
 
 use super::{Solver, Trainer};
 use crate::Result;
-use crate::data::{Dataset, Precision};
+use crate::data::{Dataset, Offset, Precision};
 use crate::engine::choice::{Choice, Job};
 use crate::engine::cpu::Cpu;
-use crate::engine::{Device, Resident, gpu};
+use crate::engine::gpu::{Adapter, adapters};
+use crate::engine::{Device, Resident};
 use crate::problem::{Loss, Task, prepare};
 use crate::solver::{Accuracy, LeastSquares, Newton};
 
 /// A data set that has been checked, measured and, for a GPU, uploaded. It can serve many fits of one loss.
 pub struct Loaded<'a> {
     pub(crate) resident: Resident<'a>,
-    /// The data as it was given.
-    pub(super) source: &'a Dataset<'a>,
+    /// The column of the offsets, which may since have been taken off the targets.
+    pub(super) offset: Option<Offset>,
     pub(super) loss: Loss,
     /// The time spent on it that no report has counted yet.
     pub(super) unreported: Duration,
+}
+
+impl Loaded<'_> {
+    /// The sum of the weights of the rows.
+    pub fn total_weight(&self) -> f64 {
+        self.resident.task.whole.map_or(self.resident.task.data.total_weight(), |whole| whole.weight)
+    }
 }
 
 impl Trainer {
@@ -30,24 +38,43 @@ impl Trainer {
         let started = Instant::now();
         let (solver, cpu) = (self.check()?, Cpu::new(self.threads)?);
         self.check_for(data)?;
-        let precision = if self.device == Device::Reference { Precision::F64 } else { self.precision_for(data) };
-        let resident = Resident::on_cpu(prepare(data, self.loss, cpu.threads)?, self.loss, cpu, precision)?;
+        let resident =
+            Resident::on_cpu(prepare(data, self.loss, cpu.threads)?, self.loss, cpu, self.arithmetic_for(data))?;
         self.check_inference(resident.task.outputs() * resident.task.width())?;
+        let passes = self.expected_passes(solver, &resident.task);
+        let resident = self.place(resident, data.rows(), passes, adapters)?;
+        Ok(Loaded { resident, offset: data.offset(), loss: self.loss, unreported: started.elapsed() })
+    }
+
+    /// Moves `resident` to the device that suits so many `passes` over so many `rows` like its own.
+    pub(super) fn place<'a>(
+        &self,
+        resident: Resident<'a>,
+        rows: usize,
+        passes: usize,
+        adapters: impl FnOnce() -> Vec<Adapter>,
+    ) -> Result<Resident<'a>> {
+        let x = &resident.task.data.x;
+        let scaled = |own: usize| (own as f64 * rows as f64 / x.rows() as f64) as usize;
         let job = Job {
-            rows: data.rows(),
-            columns: data.columns(),
+            rows,
+            columns: x.columns(),
             outputs: resident.task.outputs(),
-            entries: data.x.is_sparse().then(|| data.x.stored()),
-            bytes: data.x.bytes(),
-            passes: self.expected_passes(solver, &resident.task),
-            threads: cpu.threads.count(),
+            entries: x.is_sparse().then(|| scaled(x.stored())),
+            bytes: scaled(x.bytes()),
+            passes,
+            threads: resident.cpu.threads.count(),
         };
         let choice = match (self.device, self.batch_size) {
             (Device::Auto, Some(_)) => Choice::Cpu("mini-batches run on the CPU"),
-            (device, _) => job.place(device, gpu::adapters)?,
+            (device, _) => job.place(device, adapters)?,
         };
-        let resident = resident.placed(choice, self.device == Device::Auto)?;
-        Ok(Loaded { resident, source: data, loss: self.loss, unreported: started.elapsed() })
+        resident.placed(choice, self.max_gpu_memory, self.device == Device::Auto)
+    }
+
+    /// The narrowest arithmetic that the CPU may use.
+    pub(super) fn arithmetic_for(&self, data: &Dataset<'_>) -> Precision {
+        if self.device == Device::Reference { Precision::F64 } else { self.precision_for(data) }
     }
 
     pub(super) fn precision_for(&self, data: &Dataset<'_>) -> Precision {
@@ -55,7 +82,7 @@ impl Trainer {
     }
 
     pub(super) fn accuracy_for(&self, task: &Task<'_>) -> Accuracy {
-        Accuracy::of(&task.data, task.outputs(), self.precision_for(&task.data))
+        Accuracy::of(task, self.precision_for(&task.data))
     }
 
     /// Whether the problem is least squares, with or without a ridge.
@@ -63,18 +90,20 @@ impl Trainer {
         self.loss == Loss::Squared && self.definition.penalty.l1 == 0.0 && !self.definition.positive
     }
 
+    /// The iterations of solver `Gd`. It is a guess if only the tolerance stops it.
+    pub(super) fn expected_descent(&self) -> usize {
+        let typical = if self.stop_rule(Self::TOLERANCE).gradient > 0.0 { 300 } else { usize::MAX };
+        self.stop_rule(0.0).max_iterations.min(typical).saturating_mul(self.learning_rates.len().max(1))
+    }
+
     /// The passes that a GPU could take over. The last few, in `f64`, are the CPU's on either device.
     fn expected_passes(&self, solver: Solver, task: &Task<'_>) -> usize {
         let passes = match solver {
             Solver::Auto if self.is_least_squares() => {
-                LeastSquares::plan(task, Accuracy::of(&task.data, task.outputs(), Precision::F32)).passes
+                LeastSquares::plan(task, Accuracy::of(task, Precision::F32)).passes
             }
             Solver::Auto => Newton::expected_passes(task),
-            Solver::Gd => {
-                // This is a guess at its iterations, if only its tolerance stops it.
-                let typical = if self.stop_rule(Self::TOLERANCE).gradient > 0.0 { 300 } else { usize::MAX };
-                self.stop_rule(0.0).max_iterations.min(typical).saturating_mul(self.learning_rates.len().max(1))
-            }
+            Solver::Gd => self.expected_descent(),
         };
         // A fit along a path starts near its end, and takes about half the passes.
         let on_paths = if self.sums_by_fold(task) { 0 } else { self.expected_fits / 2 };

@@ -1,6 +1,7 @@
 //! Fitting: checks the options, picks an engine and a solver, and returns a model with its report.
 
 mod checks;
+mod cluster;
 mod descent;
 mod fold_sums;
 mod function;
@@ -10,6 +11,7 @@ mod leave_one_out;
 mod linear;
 mod load;
 mod notice;
+mod part;
 mod path;
 mod report;
 mod search;
@@ -20,6 +22,7 @@ pub use function::Minimum;
 pub use inference::{Estimate, Inference, StdErrors};
 pub use load::Loaded;
 pub use notice::Notice;
+pub use part::Part;
 pub use path::{Path, PathFit, Split};
 pub use report::{Fit, Iteration, Report};
 pub use search::{CrossValidation, Grid, Search, Validated};

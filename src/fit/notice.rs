@@ -95,7 +95,7 @@ impl Trainer {
         // It is usual for many indices of sparse rows never to occur.
         let is_notable = !constant.is_empty() && !schema.has_entries();
         let mut notices = Vec::from_iter(is_notable.then(|| Notice::Constant(named(&constant))));
-        if parameters > data.counted_rows() && definition.penalty.is_zero() && !definition.positive {
+        if parameters > resident.task.counted_rows() && definition.penalty.is_zero() && !definition.positive {
             notices.push(Notice::Underdetermined);
         } else if !solved.collinear.is_empty() {
             notices.push(Notice::Collinear(named(&solved.collinear)));

@@ -60,14 +60,17 @@ impl Trainer {
     /// # Errors
     /// As [`fit_loaded`](Self::fit_loaded); if a split has no weight on one side; [`Error::Interrupted`].
     pub fn fit_paths(&self, data: &mut Loaded<'_>, splits: &[Split], path: &Path) -> Result<Vec<Vec<PathFit>>> {
-        let solver = self.check_loaded(data)?;
+        let (solver, task) = (self.check_loaded(data)?, data.resident.task.clone());
+        if task.whole.is_some() {
+            return Err(Error::option("cv", "needs all the rows on one machine"));
+        }
         for &penalty in &path.penalties {
-            self.clone().penalty(penalty).check_for(data.source)?;
+            self.clone().penalty(penalty).check_for(&task.data)?;
             self.clone().penalty(penalty).check()?;
         }
-        let (resident, rows) = (&mut data.resident, data.source.rows());
+        let (resident, rows) = (&mut data.resident, task.data.rows());
         for (index, side) in splits.iter().flat_map(|split| [&split.train, &split.test]).enumerate() {
-            if side.iter().any(|&row| row >= rows) || side.iter().all(|&row| data.source.weight(row) == 0.0) {
+            if side.iter().any(|&row| row >= rows) || side.iter().all(|&row| task.data.weight(row) == 0.0) {
                 let problem =
                     format!("needs some of the {rows} rows, with weight, on each side of split {}", index / 2 + 1);
                 return Err(Error::option("cv", problem));
@@ -102,15 +105,15 @@ impl Trainer {
         let mut start = (!first.is_empty()).then(|| objective.units.to_scaled(first));
         start.iter_mut().for_each(|theta| objective.clear_inactive(theta));
         let (mut penalties, mut fits) = (path.for_weight(task.data.total_weight()).peekable(), Vec::new());
-        let mut keep = |parameters, stop, iterations| match stop {
-            Stop::Interrupted => Err(Error::Interrupted),
-            _ => Ok(fits.push(PathFit {
+        let mut keep = |parameters, stop, iterations| {
+            fits.push(PathFit {
                 parameters,
                 loss: 0.0,
                 accuracy: None,
                 iterations,
                 converged: solver.has_converged(stop),
-            })),
+            });
+            if stop == Stop::Interrupted { Err(Error::Interrupted) } else { Ok(()) }
         };
         if solver == Solver::Auto
             && task.data.y.len() == 1

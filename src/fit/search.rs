@@ -96,8 +96,9 @@ impl Trainer {
         let splits = self.shuffled_folds(&data.resident.task.data, search.folds)?;
         let penalties = self.penalties(data, search)?;
         let paths = self.fit_paths(data, &splits, &Path { penalties: penalties.clone(), against_sum: false })?;
-        let weights = splits.iter().map(|split| split.test.iter().map(|&row| data.source.weight(row)).sum::<f64>());
-        let shares: Vec<f64> = weights.map(|weight| weight / data.source.rows() as f64).collect();
+        let source = &data.resident.task.data;
+        let weights = splits.iter().map(|split| split.test.iter().map(|&row| source.weight(row)).sum::<f64>());
+        let shares: Vec<f64> = weights.map(|weight| weight / source.rows() as f64).collect();
         let point = |(step, penalty): (usize, Penalty)| {
             let mean = |of: &dyn Fn(f64) -> f64| {
                 paths.iter().zip(&shares).map(|(path, share)| share * of(path[step].loss)).sum::<f64>()

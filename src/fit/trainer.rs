@@ -20,6 +20,7 @@ pub enum Solver {
 
 /// Where to start.
 #[derive(Clone, Debug)]
+#[expect(clippy::large_enum_variant, reason = "a fit has one, and a box would only burden callers")]
 pub enum Init {
     /// Every parameter at 0.
     Zeros,
@@ -72,6 +73,7 @@ pub struct Trainer {
     pub(super) tol_step: f64,
     pub(super) tol_loss: f64,
     pub(super) device: Device,
+    pub(super) max_gpu_memory: usize,
     pub(super) threads: Option<usize>,
     pub(super) precision: Option<Precision>,
     pub(super) interruption: Interruption,
@@ -107,6 +109,7 @@ impl Trainer {
             tol_step: 0.0,
             tol_loss: 0.0,
             device: Device::Auto,
+            max_gpu_memory: usize::MAX,
             threads: None,
             precision: None,
             interruption: Interruption::default(),
@@ -231,6 +234,11 @@ impl Trainer {
     /// Where to compute.
     pub fn device(self, device: Device) -> Self {
         Self { device, ..self }
+    }
+
+    /// The most bytes to take of each GPU's memory. The CPU takes the rows that do not fit, as it does when a GPU is full.
+    pub fn max_gpu_memory(self, bytes: usize) -> Self {
+        Self { max_gpu_memory: bytes, ..self }
     }
 
     /// The CPU threads to use, instead of one a core. Results do not depend on it.

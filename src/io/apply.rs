@@ -3,13 +3,13 @@
 use std::path::{Path, PathBuf};
 
 use super::ReadOptions;
-use super::collect::Gaps;
+use super::gaps::Gaps;
 use super::levels::canonical;
 use super::names::find;
 use super::scorer::{Scored, Scorer, Unseen};
 use super::source::{Reading, label};
 use super::table::{INDEX_NOTICE, Kind, Table, Want};
-use super::target_file::{check_length, outside_row, read_targets};
+use super::target_file::TargetFile;
 use crate::data::{Encoding, Schema};
 use crate::model::Model;
 use crate::threads::Threads;
@@ -77,9 +77,9 @@ pub fn apply(
         expected: names.clone(),
         threads: Threads::new(options.threads)?,
     };
-    let outside = request.target_file.as_deref().map(|path| read_targets(&reading, path)).transpose()?;
+    let mut outside = request.target_file.as_deref().map(|path| TargetFile::open(&reading, path)).transpose()?;
 
-    if let Some(found) = outside.as_ref().map(|all| all.ncols()).filter(|&found| found != schema.targets.len()) {
+    if let Some(found) = outside.as_ref().map(TargetFile::targets).filter(|&found| found != schema.targets.len()) {
         return Err(Error::Shape(format!(
             "the target file has {found} columns but the model has {} targets",
             schema.targets.len()
@@ -116,9 +116,9 @@ pub fn apply(
                     .map(|j| if cells[j].is_nan() { "" } else { &batch.texts[j][cells[j] as usize] }),
             );
             numbers.clear();
-            if let Some(targets) = &outside {
-                numbers.extend(outside_row(targets, rows).unwrap_or_default());
-                numbers.resize(targets.ncols(), f64::NAN);
+            if let Some(targets) = &mut outside {
+                numbers.extend(targets.row(rows)?.unwrap_or_default());
+                numbers.resize(targets.targets(), f64::NAN);
                 if model.loss().classifies() && !numbers[0].is_nan() {
                     numbers[0] = model.class_number(&numbers[0].to_string());
                 }
@@ -134,7 +134,7 @@ pub fn apply(
         }
         Ok(())
     })?;
-    outside.iter().try_for_each(|targets| check_length(targets, "the data", rows))?;
+    outside.iter().try_for_each(|targets| targets.check_length("the data", rows))?;
 
     let is_filled = |j: usize| conventions.fill && j < schema.columns.len();
     let unfilled = gaps.describe(&names, |j| !is_filled(j) && !(text_start..label_start).contains(&j));

@@ -2,69 +2,39 @@
 
 use std::collections::BTreeMap;
 
-use ndarray::Array2;
-
-use super::features::{expand, of_entries, suits_sparse};
+use super::expand::expand;
+use super::features::{Features, SparseStore};
+use super::gaps::Gaps;
 use super::levels::{Levels, MISSING};
 use super::responses::Responses;
 use super::roles::Roles;
+use super::store::Store;
 use super::table::{Batch, Kind};
-use super::target_file::{check_length, outside_row};
-use super::{Missing, Selection};
-use crate::data::{Column, Encoding, Entries, Matrix};
+use super::target_file::TargetFile;
+use super::{Missing, ReadOptions, Selection};
+use crate::data::{Column, Encoding};
 use crate::{Error, Result};
-
-/// The gaps met while reading, by wanted column and marker.
-#[derive(Default)]
-pub(super) struct Gaps(BTreeMap<usize, BTreeMap<String, usize>>);
-
-impl Gaps {
-    pub fn add(&mut self, batch: &mut Batch) {
-        for (want, marker, count) in batch.gaps.drain(..) {
-            *self.0.entry(want).or_default().entry(marker).or_default() += count;
-        }
-    }
-
-    /// For each wanted column with gaps: its index, their number, and such as `9 in "sex" (NA)`.
-    pub fn by_column<'a>(&'a self, names: &'a [String]) -> impl Iterator<Item = (usize, usize, String)> + 'a {
-        self.0.iter().map(|(&want, markers)| {
-            let count = markers.values().sum();
-            let markers: Vec<&str> =
-                markers.keys().map(|marker| if marker.is_empty() { "empty" } else { marker }).collect();
-            (want, count, format!("{count} in {:?} ({})", names[want], markers.join(", ")))
-        })
-    }
-
-    /// The gaps of the wanted columns that `include` accepts, if there are any.
-    pub fn describe(&self, names: &[String], include: impl Fn(usize) -> bool) -> Option<String> {
-        let mut parts: Vec<String> = self.by_column(names).filter(|gaps| include(gaps.0)).map(|gaps| gaps.2).collect();
-        if parts.len() > 8 {
-            let more = format!("more in {} other columns", parts.len() - 7);
-            parts.splice(7.., [more]);
-        }
-        (!parts.is_empty()).then(|| parts.join(", "))
-    }
-}
 
 pub(super) struct Collector<'a> {
     roles: &'a Roles,
     selection: &'a Selection,
+    options: &'a ReadOptions,
     /// The names of the wanted columns.
     names: Vec<String>,
     /// Targets that come from another file, with a row for each of this one's.
-    outside_targets: Option<Array2<f64>>,
+    outside_targets: Option<TargetFile>,
     levels: BTreeMap<usize, Levels>,
     gaps: Gaps,
     rows_read: usize,
     /// One cell for each feature column, row after row.
-    cells: Vec<f64>,
-    entries: Entries,
+    cells: Store<f64>,
+    entries: SparseStore,
     responses: Responses,
 }
 
 /// The rows of a fit.
 pub(super) struct Collected {
-    pub features: Matrix<'static>,
+    pub features: Features,
     pub columns: Vec<Column>,
     pub responses: Responses,
     pub classes: Vec<String>,
@@ -75,12 +45,17 @@ impl<'a> Collector<'a> {
     pub fn new(
         roles: &'a Roles,
         selection: &'a Selection,
+        options: &'a ReadOptions,
         names: Vec<String>,
-        outside_targets: Option<Array2<f64>>,
+        outside_targets: Option<TargetFile>,
     ) -> Self {
         let text = roles.wants().into_iter().enumerate().filter(|(_, want)| want.kind == Kind::Level);
         let levels = text.map(|(index, _)| (index, Levels::new(&names[index]))).collect();
-        let responses = Responses::new(selection, outside_targets.as_ref().map_or(roles.targets.len(), Array2::ncols));
+        let responses = Responses::new(
+            selection,
+            options,
+            outside_targets.as_ref().map_or(roles.targets.len(), TargetFile::targets),
+        );
         Self {
             roles,
             selection,
@@ -89,8 +64,9 @@ impl<'a> Collector<'a> {
             levels,
             gaps: Gaps::default(),
             rows_read: 0,
-            cells: Vec::new(),
-            entries: Entries::default(),
+            options,
+            cells: Store::new(options.room_for_features(), options),
+            entries: SparseStore::new(options.room_for_features(), options),
             responses,
         }
     }
@@ -110,7 +86,6 @@ impl<'a> Collector<'a> {
         }
         let has_gaps = !batch.gaps.is_empty();
         self.gaps.add(&mut batch);
-        self.check_size(self.responses.rows() + batch.cells.len() / width, features)?;
 
         let mut blank = batch.blank_rows.iter().peekable();
         for (row, cells) in batch.cells.chunks(width).enumerate() {
@@ -123,37 +98,24 @@ impl<'a> Collector<'a> {
             }
             let (targets, rest) = cells[features..].split_at(self.roles.targets.len());
             let targets =
-                self.outside_targets.as_ref().map_or(Some(targets), |all| outside_row(all, self.rows_read - 1));
+                self.outside_targets.as_mut().map_or(Ok(Some(targets)), |file| file.row(self.rows_read - 1))?;
             // A target file that is too short is reported at the end, with the number of rows.
             targets.into_iter().try_for_each(|targets| self.responses.push(self.rows_read, targets, rest))?;
-            self.cells.extend_from_slice(&cells[..features]);
+            self.levels.iter_mut().for_each(|(&index, levels)| levels.counts[cells[index] as usize] += 1);
             if self.roles.has_entries {
-                batch.entries.row(row).for_each(|(index, value)| self.entries.push(index, value));
-                self.entries.end_row();
+                self.entries.push(&batch.entries, row)?;
+            } else {
+                self.cells.extend(cells[..features].iter().copied())?;
             }
         }
         Ok(())
     }
 
-    fn check_size(&self, rows: usize, features: usize) -> Result<()> {
-        match self.selection.max_bytes {
-            Some(limit) if rows.saturating_mul(8 * features) + 12 * self.entries.values.len() > limit => {
-                Err(Error::input(
-                    format!(
-                        "{rows} rows of {features} features take more than the {} MiB of memory allowed",
-                        limit >> 20
-                    ),
-                    "use fewer rows, or --ignore columns, above all those with many levels",
-                ))
-            }
-            _ => Ok(()),
-        }
-    }
-
     pub fn finish(mut self, file: &str, notices: &mut Vec<String>) -> Result<Collected> {
         self.check_rows(file)?;
-        if self.ends_in_totals() {
-            self.cells.truncate(self.cells.len() - self.roles.features.len());
+        if let Some(totals) = self.row_of_totals()? {
+            self.levels.iter_mut().for_each(|(&index, levels)| levels.counts[totals[index] as usize] -= 1);
+            self.cells.remove_last(totals.len());
             self.responses.pop();
             self.rows_read -= 1;
             notices.push("left out the last row, which holds the totals of the others".into());
@@ -172,8 +134,7 @@ impl<'a> Collector<'a> {
         for (index, want) in self.roles.features.iter().enumerate() {
             let (encoding, features) = match self.levels.get(&index) {
                 Some(levels) => {
-                    let cells = self.cells[index..].iter().copied().step_by(features);
-                    levels.encode(cells, self.roles.baselines[index].as_deref(), self.selection.all_levels, notices)?
+                    levels.encode(self.roles.baselines[index].as_deref(), self.selection.all_levels, notices)?
                 }
                 None => (if want.kind == Kind::Date { Encoding::Date } else { Encoding::Number }, Vec::new()),
             };
@@ -184,41 +145,45 @@ impl<'a> Collector<'a> {
             one_hot.push(features);
         }
         let target_levels = self.levels.remove(&features);
-        let classes =
-            target_levels.map_or(Vec::new(), |levels| levels.into_classes(&mut self.responses.targets[0], notices));
+        let classes = target_levels
+            .map_or(Ok(Vec::new()), |levels| levels.into_classes(&mut self.responses.targets[0], notices))?;
         if let Some(Column { name, .. }) = columns.iter().find(|column| column.width() == 0) {
             let problem = format!("column {name:?} has no level but its baseline");
             return Err(Error::input(problem, format!("pass --ignore {name}")));
         }
-        let width = if suits_sparse(rows, &columns) { 2 * features } else { columns.iter().map(Column::width).sum() };
-        self.check_size(rows, width)?;
         let features;
         if self.roles.has_entries {
-            (features, columns[0].encoding) = of_entries(self.entries)?;
+            (features, columns[0].encoding) = self.entries.finish_numbered()?;
         } else {
-            features = expand(self.cells, &columns, &one_hot)?;
+            features = expand(self.cells, &columns, &one_hot, self.options)?;
         }
         Ok(Collected { features, columns, responses: self.responses, classes, rows_dropped })
     }
 
-    /// Whether the last row is the sum of the others, in the target and in every feature that is a number.
-    fn ends_in_totals(&self) -> bool {
-        let is_total = |values: &[f64], step: usize| {
-            let mut column = values.iter().step_by(step).rev();
-            let (last, sum) =
-                (column.next().copied().unwrap_or(0.0), column.filter(|value| !value.is_nan()).sum::<f64>());
-            (last - sum).abs() < 1e-9 * last.abs()
-        };
-        let (features, targets) = (&self.roles.features, &self.responses.targets[0]);
-        let (last, others) = targets.split_last().unwrap_or((&0.0, &[]));
+    /// The last row's cells, if it is the sum of the others in the target and in every feature that is a number.
+    fn row_of_totals(&self) -> Result<Option<Vec<f64>>> {
+        let (features, targets, rows) = (&self.roles.features, &self.responses.targets[0], self.responses.rows());
+        if rows < 5 || self.roles.has_entries || self.levels.contains_key(&features.len()) {
+            return Ok(None);
+        }
         // Small whole numbers add up by chance, but then the last does not stand out.
-        let stands_out = others.len() > 3 && others.iter().all(|other| 2.0 * other.abs() < last.abs());
-        let mut numbers = (0..features.len()).filter(|&j| features[j].kind == Kind::Number);
-        stands_out
-            && !self.roles.has_entries
-            && !self.levels.contains_key(&features.len())
-            && is_total(targets, 1)
-            && numbers.all(|j| is_total(&self.cells[j..], features.len()))
+        let (last, mut rivals) = (targets.read(rows - 1..rows, 1)?[0].abs(), 0);
+        for block in targets.blocks(1, 1) {
+            rivals += targets.read(block, 1)?.iter().filter(|other| 2.0 * other.abs() >= last).count();
+            if rivals > 1 {
+                return Ok(None);
+            }
+        }
+        for (store, kinds) in
+            [(targets, vec![Kind::Number]), (&self.cells, features.iter().map(|want| want.kind).collect())]
+        {
+            let (sums, last) = (column_sums(store, kinds.len(), None)?.0, store.read(rows - 1..rows, kinds.len())?);
+            let is_total = |j: usize| (2.0 * last[j] - sums[j]).abs() < 1e-9 * last[j].abs();
+            if !(0..kinds.len()).all(|j| kinds[j] != Kind::Number || is_total(j)) {
+                return Ok(None);
+            }
+        }
+        Ok(Some(self.cells.read(rows - 1..rows, features.len())?.into_owned()))
     }
 
     fn check_rows(&self, file: &str) -> Result<()> {
@@ -228,7 +193,7 @@ impl<'a> Collector<'a> {
                 "give a table with a row for each example",
             ));
         }
-        self.outside_targets.iter().try_for_each(|targets| check_length(targets, file, self.rows_read))?;
+        self.outside_targets.iter().try_for_each(|targets| targets.check_length(file, self.rows_read))?;
         let Some((want, count, gaps)) = self.gaps.by_column(&self.names).max_by_key(|gaps| gaps.1) else {
             return Ok(());
         };
@@ -248,24 +213,28 @@ impl<'a> Collector<'a> {
 
     fn fill_with_means(&mut self) -> Result<()> {
         let features = self.roles.features.len();
-        let (mut sums, mut totals) = (vec![0.0; features], vec![0.0; features]);
-        for (row, cells) in self.cells.chunks(features).enumerate() {
-            let weight = self.responses.weights.as_ref().map_or(1.0, |weights| weights[row]);
-            for (j, cell) in cells.iter().enumerate().filter(|(_, cell)| !cell.is_nan()) {
-                sums[j] += weight * cell;
-                totals[j] += weight;
-            }
-        }
+        let (sums, totals) = column_sums(&self.cells, features, self.responses.weights.as_ref())?;
         if let Some(name) = totals.iter().position(|&total| total == 0.0).map(|j| &self.names[j]) {
             return Err(Error::input(format!("column {name:?} has no values"), format!("pass --ignore {name}")));
         }
-        for cells in self.cells.chunks_mut(features) {
-            cells
-                .iter_mut()
-                .enumerate()
-                .filter(|(_, cell)| cell.is_nan())
-                .for_each(|(j, cell)| *cell = sums[j] / totals[j]);
-        }
-        Ok(())
+        self.cells.update(features, |cells| {
+            let gaps = cells.iter_mut().zip((0..features).cycle()).filter(|(cell, _)| cell.is_nan());
+            gaps.for_each(|(cell, j)| *cell = sums[j] / totals[j]);
+        })
     }
+}
+
+/// For each of `width` columns, the weighted sum of its values, and the weight of the rows that have one.
+fn column_sums(cells: &Store<f64>, width: usize, weights: Option<&Store<f64>>) -> Result<(Vec<f64>, Vec<f64>)> {
+    let (mut sums, mut totals) = (vec![0.0; width], vec![0.0; width]);
+    for rows in cells.blocks(width, width) {
+        let weights = weights.map(|weights| weights.read(rows.clone(), 1)).transpose()?;
+        for (row, cells) in cells.read(rows, width)?.chunks(width).enumerate() {
+            let weight = weights.as_ref().map_or(1.0, |weights| weights[row]);
+            for (j, cell) in cells.iter().enumerate().filter(|(_, cell)| !cell.is_nan()) {
+                (sums[j], totals[j]) = (sums[j] + weight * cell, totals[j] + weight);
+            }
+        }
+    }
+    Ok((sums, totals))
 }

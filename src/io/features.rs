@@ -1,69 +1,108 @@
-//! From the cells of the feature columns to a matrix, dense or sparse.
+//! The matrix of a fit, in memory or in files.
 
+use super::ReadOptions;
+use super::content::Content;
+use super::store::{Store, Stored};
 use crate::Result;
-use crate::data::{Column, Encoding, Entries, Matrix, Order};
+use crate::data::{Encoding, Entries, Indices, Matrix, Order, Pattern, Real};
 
-/// For each column of levels, the feature that each code sets, counted from the column's first.
-pub(super) type OneHot = [Vec<Option<usize>>];
-
-/// Whether `rows` rows of `columns` are better kept sparse. An entry costs about eight dense values, in time.
-pub(super) fn suits_sparse(rows: usize, columns: &[Column]) -> bool {
-    let width: usize = columns.iter().map(Column::width).sum();
-    width >= 8 * columns.len() && rows * width > 1 << 18
+pub(super) struct Features {
+    values: Values,
+    /// Of sparse rows: where each starts, and the column of each value.
+    pattern: Option<(Vec<usize>, Stored<u32>)>,
+    rows: usize,
+    columns: usize,
+    pub order: Order,
 }
 
-/// The features that the `cells` of one row set, each with its value.
-fn features<'a>(
-    cells: &'a [f64],
-    columns: &'a [Column],
-    one_hot: &'a OneHot,
-) -> impl Iterator<Item = (usize, f64)> + 'a {
-    let mut end = 0;
-    cells.iter().zip(columns).zip(one_hot).filter_map(move |((&cell, column), features)| {
-        let first = end;
-        end += column.width();
-        match column.encoding {
-            Encoding::Category { .. } => features[cell as usize].map(|feature| (first + feature, 1.0)),
-            _ => Some((first, cell)),
-        }
-    })
+pub(super) enum Values {
+    F32(Stored<f32>),
+    F64(Stored<f64>),
 }
 
-/// Replaces each level's code by its features, in the memory of the `cells`.
-pub(super) fn expand(mut cells: Vec<f64>, columns: &[Column], one_hot: &OneHot) -> Result<Matrix<'static>> {
-    let (narrow, wide) = (columns.len(), columns.iter().map(Column::width).sum());
-    let (rows, mut own) = (cells.len() / narrow, vec![0.0; narrow]);
-    if suits_sparse(rows, columns) {
-        let (mut starts, mut indices) = (vec![0], Vec::with_capacity(cells.len()));
-        for row in 0..rows {
-            own.copy_from_slice(&cells[row * narrow..][..narrow]);
-            for (feature, value) in features(&own, columns, one_hot) {
-                cells[indices.len()] = value;
-                indices.push(feature as u32);
-            }
-            starts.push(indices.len());
-        }
-        cells.truncate(indices.len());
-        return Entries { starts, indices, values: cells }.into_matrix(wide);
+impl From<Stored<f32>> for Values {
+    fn from(values: Stored<f32>) -> Self {
+        Self::F32(values)
     }
-    if one_hot.iter().any(|features| !features.is_empty()) {
-        cells.reserve_exact(rows * (wide - narrow));
-        cells.resize(rows * wide, 0.0);
-        // Rows grow, so the last one goes first.
-        for row in (0..rows).rev() {
-            own.copy_from_slice(&cells[row * narrow..][..narrow]);
-            let out = &mut cells[row * wide..][..wide];
-            out.fill(0.0);
-            features(&own, columns, one_hot).for_each(|(feature, value)| out[feature] = value);
+}
+
+impl From<Stored<f64>> for Values {
+    fn from(values: Stored<f64>) -> Self {
+        Self::F64(values)
+    }
+}
+
+impl Features {
+    pub fn dense(values: impl Into<Values>, rows: usize, columns: usize) -> Self {
+        Self { values: values.into(), pattern: None, rows, columns, order: Order::RowMajor }
+    }
+
+    pub fn matrix(&self) -> Matrix<'_> {
+        match &self.values {
+            Values::F32(values) => self.matrix_of(values.values()),
+            Values::F64(values) => self.matrix_of(values.values()),
         }
     }
-    Ok(Matrix::new(cells.into(), rows, wide, Order::RowMajor))
+
+    fn matrix_of<'a, T: Real>(&'a self, values: &'a [T]) -> Matrix<'a> {
+        let Some((starts, indices)) = &self.pattern else {
+            return Matrix::new(values.into(), self.rows, self.columns, self.order);
+        };
+        let pattern = Pattern { starts: starts.into(), indices: Indices::Narrow(indices.values().into()) };
+        Matrix::of_pattern(values.into(), pattern, self.columns)
+    }
+
+    /// The files that it lies in.
+    pub fn contents(&self) -> impl Iterator<Item = &Content> {
+        let of_values = match &self.values {
+            Values::F32(values) => values.content(),
+            Values::F64(values) => values.content(),
+        };
+        of_values.into_iter().chain(self.pattern.iter().filter_map(|pattern| pattern.1.content()))
+    }
 }
 
-/// The matrix of a LIBSVM file's `entries`, and its encoding. They count from 1, unless one has the index 0.
-pub(super) fn of_entries(mut entries: Entries) -> Result<(Matrix<'static>, Encoding)> {
-    let base = u32::from(!entries.indices.contains(&0));
-    let count = entries.indices.iter().max().map_or(1, |last| (last + 1 - base) as usize);
-    entries.indices.iter_mut().for_each(|index| *index -= base);
-    Ok((entries.into_matrix(count)?, Encoding::Entries { base: Some(base as usize), count }))
+/// Sparse rows as they arrive.
+pub(super) struct SparseStore {
+    starts: Vec<usize>,
+    indices: Store<u32>,
+    values: Store<f64>,
+    /// The least and the greatest index.
+    span: (u32, u32),
+}
+
+impl SparseStore {
+    pub fn new(room_bytes: usize, options: &ReadOptions) -> Self {
+        let room = room_bytes / 3;
+        Self {
+            starts: vec![0],
+            indices: Store::new(room, options),
+            values: Store::new(2 * room, options),
+            span: (1, 0),
+        }
+    }
+
+    /// Adds one `row` of `entries`, whose columns are distinct.
+    pub fn push(&mut self, entries: &Entries, row: usize) -> Result<()> {
+        let own = entries.starts[row]..entries.starts[row + 1];
+        self.span = entries.indices[own.clone()].iter().fold(self.span, |span, &j| (span.0.min(j), span.1.max(j)));
+        self.indices.extend(entries.indices[own.clone()].iter().copied())?;
+        self.values.extend(entries.values[own].iter().copied())?;
+        self.starts.push(self.values.len());
+        Ok(())
+    }
+
+    pub fn finish(self, columns: usize) -> Result<Features> {
+        let (rows, pattern) = (self.starts.len() - 1, Some((self.starts, self.indices.finish()?)));
+        Ok(Features { pattern, ..Features::dense(self.values.finish()?, rows, columns) })
+    }
+
+    /// The same for a LIBSVM file, whose indices count from 1 unless one is 0.
+    pub fn finish_numbered(mut self) -> Result<(Features, Encoding)> {
+        let (base, count) = (self.span.0, (self.span.1 + 1 - self.span.0).max(1) as usize);
+        if base > 0 {
+            self.indices.update(1, |indices| indices.iter_mut().for_each(|index| *index -= base))?;
+        }
+        Ok((self.finish(count)?, Encoding::Entries { base: Some(base as usize), count }))
+    }
 }

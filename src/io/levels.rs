@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use unicode_normalization::UnicodeNormalization;
 
 use super::names::tidy;
+use super::store::Store;
 use crate::data::Encoding;
 use crate::{Error, Result};
 
@@ -31,18 +32,23 @@ pub(super) fn canonical(text: &str) -> String {
 pub(super) struct Levels {
     column: String,
     codes: HashMap<String, usize>,
+    /// For each code, the rows of the fit that have it.
+    pub counts: Vec<usize>,
 }
 
 impl Levels {
     pub fn new(column: &str) -> Self {
-        Self { column: column.into(), codes: HashMap::new() }
+        Self { column: column.into(), codes: HashMap::new(), counts: Vec::new() }
     }
 
     pub fn code(&mut self, text: &str) -> Result<f64> {
         let next = self.codes.len();
         match *self.codes.entry(canonical(text)).or_insert(next) {
             MAX_LEVELS => Err(self.too_many(format!("more than {MAX_LEVELS} levels"))),
-            code => Ok(code as f64),
+            code => {
+                self.counts.resize(self.codes.len(), 0);
+                Ok(code as f64)
+            }
         }
     }
 
@@ -51,12 +57,10 @@ impl Levels {
         Error::input(problem, format!("pass --ignore {}, unless it is the target", self.column))
     }
 
-    /// The levels that occur in `cells`: by value if all are numbers, and otherwise by code point.
-    fn sorted(&self, cells: impl Iterator<Item = f64>) -> Vec<&String> {
-        let mut occurs = vec![false; self.codes.len()];
-        cells.for_each(|code| occurs[code as usize] = true);
+    /// The levels that occur: by value if all are numbers, and otherwise by code point.
+    fn sorted(&self) -> Vec<&String> {
         let mut levels: Vec<&String> =
-            self.codes.iter().filter(|&(_, &code)| occurs[code]).map(|(level, _)| level).collect();
+            self.codes.iter().filter(|&(_, &code)| self.counts[code] > 0).map(|(level, _)| level).collect();
         levels.sort();
         let value = |level: &str| if level == MISSING { Ok(f64::INFINITY) } else { level.parse::<f64>() };
         if levels.iter().all(|level| value(level).is_ok()) {
@@ -68,12 +72,12 @@ impl Levels {
     }
 
     /// The classes that occur in `targets`, each of which is replaced by its position among them.
-    pub fn into_classes(self, targets: &mut [f64], notices: &mut Vec<String>) -> Vec<String> {
-        let (classes, mut positions) = (self.sorted(targets.iter().copied()), vec![0.0; self.codes.len()]);
+    pub fn into_classes(self, targets: &mut Store<f64>, notices: &mut Vec<String>) -> Result<Vec<String>> {
+        let (classes, mut positions) = (self.sorted(), vec![0.0; self.codes.len()]);
         classes.iter().enumerate().for_each(|(position, &class)| positions[self.codes[class]] = position as f64);
-        targets.iter_mut().for_each(|target| *target = positions[*target as usize]);
+        targets.update(1, |targets| targets.iter_mut().for_each(|target| *target = positions[*target as usize]))?;
         notices.extend(self.near_twins(&classes));
-        classes.into_iter().cloned().collect()
+        Ok(classes.into_iter().cloned().collect())
     }
 
     fn near_twins(&self, levels: &[&String]) -> Option<String> {
@@ -87,15 +91,14 @@ impl Levels {
         ))
     }
 
-    /// The encoding of the levels that occur in `cells`, and for each code the feature that it sets.
+    /// The encoding of the levels that occur, and for each code the feature that it sets.
     pub fn encode(
         &self,
-        cells: impl ExactSizeIterator<Item = f64>,
         baseline: Option<&str>,
         all_levels: bool,
         notices: &mut Vec<String>,
     ) -> Result<(Encoding, Vec<Option<usize>>)> {
-        let (rows, mut levels) = (cells.len(), self.sorted(cells));
+        let (rows, mut levels) = (self.counts.iter().sum::<usize>(), self.sorted());
         if levels.len() > 10 && levels.len() > rows / 2 {
             return Err(self.too_many(format!("{} levels in {rows} rows", levels.len())));
         }

@@ -14,8 +14,10 @@
 mod apply;
 mod collect;
 mod content;
+mod expand;
 mod features;
 mod frame;
+mod gaps;
 mod levels;
 mod names;
 mod npy;
@@ -25,6 +27,7 @@ mod responses;
 mod roles;
 mod scorer;
 mod source;
+mod store;
 mod table;
 mod target_file;
 mod text;

@@ -1,12 +1,13 @@
 //! NumPy's `.npy` files, of any numeric type and either order.
 
-use std::borrow::Cow;
+use std::ops::Range;
 
 use ndarray_npy::npy::header::Header;
 
 use super::content::Content;
+use super::store::Stored;
 use super::table::{Batch, Dictionary, GapCounts, Kind, MAX_COLUMNS, Sink, Table, Want};
-use crate::data::{Conventions, Matrix, Order, Real, Schema};
+use crate::data::{Conventions, Order, Real, Schema};
 use crate::{Error, Result};
 
 /// How many values are converted between releases of the file's pages.
@@ -25,7 +26,7 @@ pub(super) struct Array {
     /// Where the values start.
     offset: usize,
     pub rows: usize,
-    order: Order,
+    pub order: Order,
     names: Vec<String>,
     markers: Vec<f64>,
 }
@@ -102,17 +103,11 @@ impl Array {
         })
     }
 
-    /// The whole array in place, if it is of a type that engines read.
-    pub fn in_place(&self) -> Option<Matrix<'_>> {
-        fn cast<T: Real>(array: &Array) -> Option<Matrix<'_>> {
-            let values = bytemuck::try_cast_slice::<u8, T>(&array.content.as_ref()[array.offset..]).ok()?;
-            Some(Matrix::new(Cow::Borrowed(values), array.rows, array.names.len(), array.order))
-        }
-        match self.descriptor.as_str() {
-            "<f4" if cfg!(target_endian = "little") => cast::<f32>(self),
-            "<f8" if cfg!(target_endian = "little") => cast::<f64>(self),
-            _ => None,
-        }
+    /// The whole array in place, if it is of this type.
+    pub fn in_place<T: Real>(&self) -> Option<Stored<T>> {
+        let is_native = cfg!(target_endian = "little") && self.descriptor == format!("<f{}", size_of::<T>());
+        let is_aligned = bytemuck::try_cast_slice::<u8, T>(&self.content.as_ref()[self.offset..]).is_ok();
+        (is_native && is_aligned).then(|| Stored::InFile(self.content.clone(), self.offset))
     }
 
     /// Whether the values are floats that `f32` holds exactly.
@@ -120,46 +115,55 @@ impl Array {
         self.descriptor.ends_with("f4") || self.descriptor.ends_with("f2")
     }
 
-    /// Calls `visit` with blocks of whole rows, row after row, and lets go of the file's pages behind it.
-    fn each_block(&self, mut visit: impl FnMut(&[f64]) -> Result<()>) -> Result<()> {
+    /// Fills `block` with whole rows from `first` on, row after row, and returns which. It lets go of the file's pages.
+    pub fn read_block(&self, first: usize, block: &mut Vec<f64>) -> Range<usize> {
         let (columns, size, bytes) = (self.names.len(), self.element_bytes, &self.content.as_ref()[self.offset..]);
-        let height = (BLOCK_VALUES / columns).max(16);
-        let mut block = Vec::new();
-        for first in (0..self.rows).step_by(height) {
-            let rows = height.min(self.rows - first);
-            block.resize(rows * columns, 0.0);
-            match self.order {
-                Order::RowMajor => (self.decode)(&bytes[first * columns * size..], size, &mut block),
-                Order::ColumnMajor => {
-                    for (row, out) in (first..).zip(block.chunks_mut(columns)) {
-                        (self.decode)(&bytes[row * size..], self.rows * size, out);
-                    }
+        // Each column of a column-major file is another place to read, which only a long run repays.
+        let values = if self.order == Order::ColumnMajor && columns > 64 { 8 * BLOCK_VALUES } else { BLOCK_VALUES };
+        let rows = (values / columns).max(16).min(self.rows - first);
+        block.resize(rows * columns, 0.0);
+        if self.order == Order::RowMajor {
+            (self.decode)(&bytes[first * columns * size..], size, block);
+        } else {
+            for group in (0..columns).step_by(32) {
+                for (row, out) in (first..).zip(block.chunks_mut(columns)) {
+                    let start = (group * self.rows + row) * size;
+                    (self.decode)(&bytes[start..], self.rows * size, &mut out[group..columns.min(group + 32)]);
                 }
+                self.content.release();
             }
-            visit(&block)?;
-            self.content.release();
+        }
+        self.content.release();
+        first..first + rows
+    }
+
+    /// Calls `visit` with each block, after the number of its first row.
+    pub fn each_block(&self, mut visit: impl FnMut(usize, &[f64]) -> Result<()>) -> Result<()> {
+        let (mut first, mut block) = (0, Vec::new());
+        while first < self.rows {
+            let rows = self.read_block(first, &mut block);
+            visit(first, &block)?;
+            first = rows.end;
         }
         Ok(())
     }
 
-    /// The `features` and the `others`, each row after row. NaN and infinity are errors.
-    pub fn select<T: Real>(&self, features: &[usize], others: &[usize]) -> Result<(Vec<T>, Vec<f64>)> {
-        let (mut matrix, mut vectors) = (Vec::with_capacity(self.rows * features.len()), Vec::new());
-        let mut row = 0;
-        self.each_block(|block| {
-            for values in block.chunks(self.names.len()) {
-                if !values.iter().fold(true, |finite, value| finite & value.is_finite())
-                    && let Some(&column) = features.iter().chain(others).find(|&&column| !values[column].is_finite())
-                {
-                    return Err(self.not_finite(row, column, values[column]));
-                }
-                matrix.extend(features.iter().map(|&column| T::nearest(values[column])));
-                vectors.extend(others.iter().map(|&column| values[column]));
-                row += 1;
+    /// Fails if any of these `columns` of the `block` from row `first` on holds a NaN or an infinity.
+    pub fn check_finite(
+        &self,
+        first: usize,
+        block: &[f64],
+        columns: impl Iterator<Item = usize> + Clone,
+    ) -> Result<()> {
+        if block.iter().fold(true, |finite, value| finite & value.is_finite()) {
+            return Ok(());
+        }
+        for (row, values) in (first..).zip(block.chunks(self.names.len())) {
+            if let Some(column) = columns.clone().find(|&column| !values[column].is_finite()) {
+                return Err(self.not_finite(row, column, values[column]));
             }
-            Ok(())
-        })?;
-        Ok((matrix, vectors))
+        }
+        Ok(())
     }
 
     fn not_finite(&self, row: usize, column: usize, value: f64) -> Error {
@@ -182,8 +186,7 @@ impl Table for Array {
     }
 
     fn read(&mut self, wants: &[Want], sink: Sink<'_>) -> Result<()> {
-        let mut row = 0;
-        self.each_block(|block| {
+        self.each_block(|mut row, block| {
             let mut dictionaries: Vec<Dictionary> = wants.iter().map(|_| Dictionary::default()).collect();
             let (mut cells, mut gaps) = (Vec::with_capacity(block.len()), GapCounts::default());
             for values in block.chunks(self.names.len()) {

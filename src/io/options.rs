@@ -26,6 +26,10 @@ pub struct ReadOptions {
     pub index_base: Option<usize>,
     /// The threads that parse.
     pub threads: Option<usize>,
+    /// The bytes of memory for the rows. More are streamed: from a `.npy` where they lie, or else from a temporary file.
+    pub max_memory: Option<usize>,
+    /// The folder of that file. By default it is the first usual one that is on a disk.
+    pub temp_dir: Option<PathBuf>,
 }
 
 /// The mark between the whole part of a number and its fraction. The other may separate thousands.
@@ -74,8 +78,6 @@ pub struct Selection {
     pub loss: Option<Loss>,
     /// Without a choice, rows with gaps are left out, unless one column would cost a quarter of them.
     pub missing: Option<Missing>,
-    /// The most bytes that the matrix may take.
-    pub max_bytes: Option<usize>,
 }
 
 impl Selection {

@@ -9,6 +9,7 @@ use super::content::Content;
 use super::names::find;
 use super::npy::Array;
 use super::parquet::Parquet;
+use super::store::{Store, Stored};
 use super::table::{Kind, MAX_COLUMNS, Sink, Table, Want};
 use super::text;
 use crate::data::Conventions;
@@ -66,18 +67,22 @@ impl Reading<'_> {
         let (start, mut stream) = peek(stream).map_err(failed())?;
         let mut whole = || {
             if compression == niffler::send::compression::Format::No && path != "-" && path.is_file() {
-                return Content::map(path);
+                return File::open(path).and_then(|file| Content::map(&file)).map_err(failed());
             }
-            let mut bytes = Vec::new();
-            stream.read_to_end(&mut bytes).map(|_| Content::Owned(bytes.into()))
+            let (mut bytes, mut block) = (Store::new(self.options.room_for_features() / 4, self.options), Vec::new());
+            while stream.by_ref().take(1 << 20).read_to_end(&mut block).map_err(failed())? > 0 {
+                bytes.extend(block.drain(..))?;
+            }
+            Ok(match bytes.finish()? {
+                Stored::InMemory(bytes) => Content::Owned(bytes.into()),
+                Stored::InFile(content, _) => content,
+            })
         };
         let mut source = match &start[..] {
-            [0x93, b'N', b'U', b'M', b'P', b'Y', ..] => {
-                Source::Array(Array::new(whole().map_err(failed())?, &label, self.conventions)?)
-            }
+            [0x93, b'N', b'U', b'M', b'P', b'Y', ..] => Source::Array(Array::new(whole()?, &label, self.conventions)?),
             // Parquet's magic number is followed by binary data; a header may start with those letters.
             [b'P', b'A', b'R', b'1', next, ..] if next.is_ascii_control() && !next.is_ascii_whitespace() => {
-                Source::Other(Box::new(Parquet::new(whole().map_err(failed())?, &label, self)?))
+                Source::Other(Box::new(Parquet::new(whole()?, &label, self)?))
             }
             [b'P', b'K', 3, 4, ..] | [0xD0, 0xCF, 0x11, 0xE0, ..] => {
                 let problem = format!("{label} is a spreadsheet or a zip archive");

@@ -1,37 +1,54 @@
 //! Targets that come from a `.npy` file of their own.
 
+use std::ops::Range;
 use std::path::Path;
 
-use ndarray::Array2;
-
+use super::npy::Array;
 use super::source::{Reading, Source, label};
 use super::table::Table;
 use crate::data::MAX_OUTPUTS;
 use crate::{Error, Result};
 
-/// A row for each row of the data, and a column for each target.
-pub(super) fn read_targets(reading: &Reading<'_>, path: &Path) -> Result<Array2<f64>> {
-    match reading.open(path)? {
-        Source::Array(array) if array.names().len() <= MAX_OUTPUTS => {
-            let columns = Vec::from_iter(0..array.names().len());
-            let values = array.select(&columns, &[])?.0;
-            Ok(Array2::from_shape_vec((array.rows, columns.len()), values).expect("every row was read"))
+/// A row for each row of the data, and a column for each target. It is read in order, a block at a time.
+pub(super) struct TargetFile {
+    array: Array,
+    rows: Range<usize>,
+    block: Vec<f64>,
+}
+
+impl TargetFile {
+    pub fn open(reading: &Reading<'_>, path: &Path) -> Result<Self> {
+        match reading.open(path)? {
+            Source::Array(array) if array.names().len() <= MAX_OUTPUTS => {
+                Ok(Self { array, rows: 0..0, block: Vec::new() })
+            }
+            _ => Err(Error::input(
+                format!("{} is not a .npy file of 1 to {MAX_OUTPUTS} columns", label(path)),
+                "save the targets with numpy.save",
+            )),
         }
-        _ => Err(Error::input(
-            format!("{} is not a .npy file of 1 to {MAX_OUTPUTS} columns", label(path)),
-            "save the targets with numpy.save",
-        )),
     }
-}
 
-/// The targets of one row, if the file has that many.
-pub(super) fn outside_row(targets: &Array2<f64>, row: usize) -> Option<&[f64]> {
-    targets.as_slice()?.get(row * targets.ncols()..(row + 1) * targets.ncols())
-}
+    pub fn targets(&self) -> usize {
+        self.array.names().len()
+    }
 
-pub(super) fn check_length(targets: &Array2<f64>, data: &str, rows: usize) -> Result<()> {
-    match targets.nrows() {
-        found if found == rows => Ok(()),
-        found => Err(Error::Shape(format!("{data} has {rows} rows but the target file has {found}"))),
+    /// The targets of one row, if the file has that many.
+    #[inline]
+    pub fn row(&mut self, row: usize) -> Result<Option<&[f64]>> {
+        if row >= self.array.rows {
+            return Ok(None);
+        } else if !self.rows.contains(&row) {
+            self.rows = self.array.read_block(row, &mut self.block);
+            self.array.check_finite(row, &self.block, 0..self.targets())?;
+        }
+        Ok(Some(&self.block[(row - self.rows.start) * self.targets()..][..self.targets()]))
+    }
+
+    pub fn check_length(&self, data: &str, rows: usize) -> Result<()> {
+        match self.array.rows {
+            found if found == rows => Ok(()),
+            found => Err(Error::Shape(format!("{data} has {rows} rows but the target file has {found}"))),
+        }
     }
 }

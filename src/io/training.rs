@@ -2,30 +2,27 @@
 
 use std::path::Path;
 
-use ndarray::aview1;
-
 use super::collect::Collector;
+use super::content::Content;
+use super::features::{Features, Values};
 use super::npy::Array;
 use super::responses::Responses;
 use super::roles::Roles;
 use super::source::{Reading, Source, label};
+use super::store::{Store, Stored};
 use super::table::{INDEX_NOTICE, Kind, Table};
-use super::target_file::{check_length, outside_row, read_targets};
+use super::target_file::TargetFile;
 use super::{Missing, ReadOptions, Selection};
-use crate::data::{Conventions, Dataset, Matrix, Offset, Order, Real, Schema};
+use crate::data::{Conventions, Dataset, Offset, Order, Pager, Real, Schema, Vector};
 use crate::threads::Threads;
 use crate::{Error, Loss, Result};
-
-enum Features {
-    Owned(Matrix<'static>),
-    /// An array that can be used where it lies.
-    InPlace(Array),
-}
 
 /// The rows of one or more files, ready to train on.
 pub struct TrainingData {
     features: Features,
-    responses: Responses,
+    responses: Responses<Stored<f64>>,
+    /// There is one if the rows are too many for the memory allowed.
+    pager: Option<Pager>,
     schema: Schema,
     /// The format of the first file, and whatever had to be worked out to read it.
     pub description: String,
@@ -52,7 +49,8 @@ impl TrainingData {
             selection.targets.iter().flat_map(|entry| entry.split(',').chain([entry.as_str()])).map(String::from);
         let expected = listed.chain(selection.features.iter().cloned()).collect();
         let reading = Reading { options, conventions: &conventions, expected, threads: Threads::new(options.threads)? };
-        let outside_targets = selection.target_file.as_deref().map(|path| read_targets(&reading, path)).transpose()?;
+        let outside_targets =
+            selection.target_file.as_deref().map(|path| TargetFile::open(&reading, path)).transpose()?;
 
         let (mut source, file) = (reading.open(first)?, label(first));
         let table = source.table();
@@ -64,7 +62,7 @@ impl TrainingData {
         let (feature_names, rest) = names.split_at(roles.features.len());
         let (target_names, rest) = rest.split_at(roles.targets.len());
         let targets =
-            outside_targets.as_ref().map_or(target_names.to_vec(), |all| Schema::default_targets(all.ncols()));
+            outside_targets.as_ref().map_or(target_names.to_vec(), |all| Schema::default_targets(all.targets()));
         let offset = selection.offset.as_ref().map(|offset| Offset { column: rest[0].clone(), ..*offset });
         let mut schema = Schema { targets, offset, ..Schema::numeric("", feature_names) };
         let mut notices = Vec::from_iter(roles.skipped_index.then(|| INDEX_NOTICE.to_owned()));
@@ -72,30 +70,37 @@ impl TrainingData {
         let is_plain = others.is_empty() && selection.missing.is_none() && options.missing_values.is_none();
         let (features, responses, rows_dropped) = match source {
             Source::Array(array) if is_plain && wants.iter().all(|want| want.kind == Kind::Number) => {
-                outside_targets.iter().try_for_each(|targets| check_length(targets, &file, array.rows))?;
-                let (rows, mut responses) = (array.rows, Responses::new(selection, schema.targets.len()));
-                let (features, others) = take_array(array, &roles, selection.max_bytes)?;
-                for row in 0..rows {
-                    let width = wants.len() - roles.features.len();
-                    let (targets, rest) = others[row * width..][..width].split_at(roles.targets.len());
-                    responses.push(
-                        row + 1,
-                        outside_targets.as_ref().and_then(|all| outside_row(all, row)).unwrap_or(targets),
-                        rest,
-                    )?;
-                }
-                (features, responses, 0)
+                outside_targets.iter().try_for_each(|targets| targets.check_length(&file, array.rows))?;
+                let mut responses = Responses::new(selection, options, schema.targets.len());
+                let take = if array.is_single() { take_array::<f32> } else { take_array::<f64> };
+                (take(&array, &roles, options, outside_targets, &mut responses)?, responses, 0)
             }
             mut source => {
-                let mut collector = Collector::new(&roles, selection, names, outside_targets);
+                let mut collector = Collector::new(&roles, selection, options, names, outside_targets);
                 reading.read_all(source.table(), others, &wants, &mut |batch| collector.add(batch))?;
                 let rows = collector.finish(&file, &mut notices)?;
                 (schema.columns, schema.classes) = (rows.columns, rows.classes);
-                (Features::Owned(rows.features), rows.responses, rows.rows_dropped)
+                (rows.features, rows.responses, rows.rows_dropped)
             }
         };
         schema.conventions = Conventions { decimal_comma, unnamed_columns, ..conventions };
-        Ok(Self { features, responses, schema, description, rows_dropped, notices })
+        let responses = responses.finish()?;
+        let columns = responses.targets.iter().chain(&responses.offsets).chain(&responses.weights);
+        let files =
+            Vec::from_iter(features.contents().chain(columns.filter_map(Stored::content)).filter_map(Content::mapping));
+        // What fits stays mapped from pass to pass.
+        let (bytes, limit) =
+            (files.iter().map(|map| map.len()).sum::<usize>(), options.max_memory.unwrap_or(usize::MAX));
+        let is_streamed = features.order == Order::RowMajor && bytes > options.room_for_features();
+        if is_streamed {
+            notices.push(format!(
+                "streaming {} MiB of rows from disk, to stay within {} MiB of memory",
+                bytes >> 20,
+                limit >> 20
+            ));
+        }
+        let pager = is_streamed.then(|| Pager::new(files, limit / 4));
+        Ok(Self { features, responses, pager, schema, description, rows_dropped, notices })
     }
 
     /// The loss that suits the target: squared for numbers, and logistic or multinomial for text.
@@ -112,16 +117,12 @@ impl TrainingData {
     /// # Errors
     /// If there are no rows or all weights are zero.
     pub fn dataset(&self) -> Result<Dataset<'_>> {
-        let x = match &self.features {
-            Features::Owned(matrix) => matrix.view(),
-            Features::InPlace(array) => array.in_place().expect("this was checked on reading"),
-        };
-        let Responses { targets, offsets, weights, .. } = &self.responses;
-        let data = Dataset::of_vectors(x, targets.iter().map(|target| aview1(target).into()).collect())?;
-        let data = offsets
-            .iter()
-            .try_fold(data.with_schema(self.schema.clone())?, |data, offsets| data.with_offsets(aview1(offsets)))?;
-        weights.iter().try_fold(data, |data, weights| data.with_weights(aview1(weights)))
+        let (mut x, Responses { targets, offsets, weights, .. }) = (self.features.matrix(), &self.responses);
+        x.pager = self.pager.as_ref();
+        let vector = |column| Vector::paged(Stored::values(column), self.pager.as_ref());
+        let data = Dataset::of_vectors(x, targets.iter().map(vector).collect())?.with_schema(self.schema.clone())?;
+        let data = offsets.iter().map(vector).try_fold(data, Dataset::with_offsets)?;
+        weights.iter().map(vector).try_fold(data, Dataset::with_weights)
     }
 }
 
@@ -140,29 +141,45 @@ impl Conventions {
     }
 }
 
-fn owned<T: Real>(values: Vec<T>, rows: usize) -> Features {
-    let columns = values.len().checked_div(rows).unwrap_or(0);
-    Features::Owned(Matrix::new(values.into(), rows, columns, Order::RowMajor))
-}
-
-/// The features of an array, in place or in its own precision, and its other used columns, row after row.
-fn take_array(array: Array, roles: &Roles, max_bytes: Option<usize>) -> Result<(Features, Vec<f64>)> {
-    let features: Vec<usize> = roles.features.iter().map(|want| want.column).collect();
-    let others: Vec<usize> = roles.wants()[features.len()..].iter().map(|want| want.column).collect();
-    if others.is_empty() && features.iter().copied().eq(0..array.names().len()) && array.in_place().is_some() {
-        return Ok((Features::InPlace(array), Vec::new()));
+/// The features of an array, in place or in its own precision. Its other used columns go to `responses`.
+fn take_array<T: Real>(
+    array: &Array,
+    roles: &Roles,
+    options: &ReadOptions,
+    mut outside_targets: Option<TargetFile>,
+    responses: &mut Responses,
+) -> Result<Features>
+where
+    Stored<T>: Into<Values>,
+{
+    let (used, width) = (Vec::from_iter(roles.wants().iter().map(|want| want.column)), array.names().len());
+    let (features, others) = used.split_at(roles.features.len());
+    let mut respond = |row: usize, own: &[f64]| {
+        let (targets, rest) = own.split_at(roles.targets.len());
+        let outside = outside_targets.as_mut().map_or(Ok(None), |file| file.row(row))?;
+        responses.push(row + 1, outside.unwrap_or(targets), rest)
+    };
+    // Streaming needs each row in one piece.
+    let can_stay = array.order == Order::RowMajor || array.rows * width * size_of::<T>() <= options.room_for_features();
+    if let Some(values) =
+        array.in_place::<T>().filter(|_| can_stay && used.iter().copied().eq(0..width) && others.is_empty())
+    {
+        (0..array.rows).try_for_each(|row| respond(row, &[]))?;
+        let mut features = Features::dense(values, array.rows, width);
+        features.order = array.order;
+        return Ok(features);
     }
-    let bytes = array.rows * features.len() * if array.is_single() { 4 } else { 8 };
-    if max_bytes.is_some_and(|limit| bytes > limit) {
-        let problem =
-            format!("a copy of these columns takes {} MiB, which is more memory than is allowed", bytes >> 20);
-        return Err(Error::input(
-            problem,
-            "save the features alone as float32 or float64 and pass --target-file: they are then read in place",
-        ));
-    }
-    match array.is_single() {
-        true => array.select::<f32>(&features, &others).map(|(values, vectors)| (owned(values, array.rows), vectors)),
-        false => array.select::<f64>(&features, &others).map(|(values, vectors)| (owned(values, array.rows), vectors)),
-    }
+    let is_large = array.rows * features.len() * size_of::<T>() > options.room_for_features();
+    let (mut store, mut own) = (Store::new(if is_large { 0 } else { usize::MAX }, options), Vec::new());
+    array.each_block(|first, block| {
+        array.check_finite(first, block, used.iter().copied())?;
+        for (row, values) in (first..).zip(block.chunks(width)) {
+            store.extend(features.iter().map(|&column| T::nearest(values[column])))?;
+            own.clear();
+            own.extend(others.iter().map(|&column| values[column]));
+            respond(row, &own)?;
+        }
+        Ok(())
+    })?;
+    Ok(Features::dense(store.finish()?, array.rows, features.len()))
 }

@@ -87,15 +87,8 @@ impl Model {
             )));
         }
         data.y.iter().try_for_each(|y| y.check_finite("y"))?;
-        let scores = self.scores(data.x.view(), data.offset_values().as_deref())?;
         let (mut tally, mut targets, mut classes) = (Tally::new(self.loss), Vec::new(), HashMap::new());
-        for (row, scores) in scores
-            .as_slice()
-            .unwrap_or_default()
-            .chunks(self.outputs())
-            .enumerate()
-            .filter(|(row, _)| data.weight(*row) > 0.0)
-        {
+        self.visit_scores(data, |row, scores| {
             targets.clear();
             targets.extend(data.y.iter().map(|y| y.get(row)));
             if let Some(range) = self.loss.refuses(targets[0]) {
@@ -106,8 +99,28 @@ impl Model {
                     *classes.entry(targets[0].to_bits()).or_insert_with(|| self.class_number(&data.label(targets[0])));
             }
             tally.add(&targets, scores, data.weight(row));
-        }
+            Ok(())
+        })?;
         Ok(tally.metrics())
+    }
+
+    /// Calls `visit` with each row of `data` that has weight, and its scores. Only a few are kept at a time.
+    pub(crate) fn visit_scores(
+        &self,
+        data: &Dataset<'_>,
+        mut visit: impl FnMut(usize, &mut [f64]) -> Result<()>,
+    ) -> Result<()> {
+        let height = ((1 << 20) / self.outputs()).min((1 << 23) / data.x.stored().div_ceil(data.rows()).max(1)).max(64);
+        for first in (0..data.rows()).step_by(height) {
+            let rows = first..data.rows().min(first + height);
+            let offsets = data.offsets.as_ref().map(|offsets| Vec::from_iter(rows.clone().map(|row| offsets.get(row))));
+            // The error of the whole matrix names the right row.
+            let scores = self.scores(data.x.slice(rows.clone()), offsets.as_deref());
+            let mut scores = scores.map_err(|error| data.x.check_finite().err().unwrap_or(error))?.into_flat().to_vec();
+            let mut counted = rows.zip(scores.chunks_mut(self.outputs())).filter(|own| data.weight(own.0) > 0.0);
+            counted.try_for_each(|(row, scores)| visit(row, scores))?;
+        }
+        Ok(())
     }
 
     /// The position of the class `label`, as a [`Tally`] takes it.

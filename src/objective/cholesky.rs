@@ -7,6 +7,7 @@ use faer::traits::RealField;
 use faer::{Mat, MatMut, MatRef, Par};
 
 use super::LinearObjective;
+use super::curvature::missing_variances;
 use super::preconditioner::Factor;
 use crate::data::{Real, synthetic};
 use crate::engine::cpu::{Sample, gram};
@@ -38,6 +39,12 @@ impl<A: Real + RealField> Cholesky<A> {
             }
             let diagonal = if coordinates.is_active(j) { coordinates.penalties[j] + damping } else { 1.0 };
             matrix[(j, j)] += A::nearest(diagonal);
+        }
+        // A cluster's sample cannot be enlarged. Without a penalty, the rows that it missed were sent for.
+        if objective.resident.task.whole.is_some() && (coordinates.is_penalised() || damping > 0.0) {
+            missing_variances(objective, sample)
+                .into_iter()
+                .for_each(|(j, variance)| matrix[(j, j)] += A::nearest(variance));
         }
         Self::of(cpu.threads, matrix, size, resolution)
     }

@@ -61,7 +61,11 @@ impl Curvature {
         let mut sample = sample::draw(objective.resident, &importance, size, seed);
         sample.factors.extend(pinned.iter().map(|&row| (task.data.weight(row) / task.data.rows() as f64).sqrt()));
         sample.rows.extend(pinned);
-        let missing = if size < task.data.rows() { missing_variances(objective, &sample) } else { Vec::new() };
+        let missing = if size < task.data.rows() || task.whole.is_some() {
+            missing_variances(objective, &sample)
+        } else {
+            Vec::new()
+        };
         let curvature = |score, target| task.loss.curvature(score, target, caution);
         let mut drawn = Self { missing, ..Self::on(objective, sample, theta, curvature) };
         drawn.least = 1e-14 * drawn.means.iter().sum::<f64>();
@@ -206,7 +210,7 @@ impl Curvature {
     }
 }
 
-fn missing_variances(objective: &LinearObjective<'_, '_>, sample: &Sample) -> Vec<(usize, f64)> {
+pub(super) fn missing_variances(objective: &LinearObjective<'_, '_>, sample: &Sample) -> Vec<(usize, f64)> {
     let (sums, squares) = objective.moments(sample);
     let (weight, gains) = (squares[squares.len() - 1], &objective.coordinates.gains);
     let seen = |j: usize| squares[j] - sums[j] * sums[j] / weight;

@@ -177,13 +177,13 @@ impl Hessian {
         let width = objective.coordinates.width();
         objective.centre_classes(vector);
         let parts = vector.chunks_mut(if self.form == Form::Whole { usize::MAX } else { width });
-        let solve = |((part, factor), scale): ((&mut [f64], &Box<dyn Factor>), &f64)| {
+        let solve = |((part, factor), scale): ((&mut [f64], &dyn Factor), &f64)| {
             factor.solve(part);
             if *scale != 1.0 {
                 part.iter_mut().for_each(|entry| *entry *= scale);
             }
         };
-        let jobs = parts.zip(self.factors.iter().cycle()).zip(&self.scales);
+        let jobs = parts.zip(self.factors.iter().map(Box::as_ref).cycle()).zip(&self.scales);
         if width < 128 {
             jobs.for_each(solve)
         } else {

@@ -17,7 +17,7 @@ pub(crate) use curvature::{Audit, Curvature};
 pub(crate) use gram::GramSource;
 pub(crate) use hessian::{Form, Hessian, Span};
 pub(crate) use linear::{Definition, LinearObjective, Units};
-pub(crate) use preconditioner::Preconditioner;
+pub(crate) use preconditioner::{Preconditioner, blind_spot};
 pub(crate) use rows::Batches;
 
 use crate::Result;

@@ -7,7 +7,7 @@ use super::dual::Dual;
 use super::row_space::RowSpace;
 use super::{LinearObjective, sample};
 use crate::data::{Dataset, Precision, synthetic};
-use crate::engine::cpu::{Sample, scores};
+use crate::engine::cpu::{Direction, Sample};
 use crate::problem::vector::{add_scaled, norm, product};
 
 /// A factorisation of the Hessian of a sample.
@@ -79,8 +79,11 @@ impl Preconditioner {
         }
         let mut sample = sample::draw(objective.resident, &objective.resident.survey.importance, rows, seed);
         let noise = column_noise(objective, sample.rows.len());
-        let resolution = 100.0 * noise.iter().copied().fold(1e-7, f64::max).powi(2);
-        let is_wide = rows >= data.rows() && 2 * sample.rows.len() < data.columns() && !data.x.is_sparse();
+        let resolution = resolution(&noise);
+        let is_wide = task.whole.is_none()
+            && rows >= data.rows()
+            && 2 * sample.rows.len() < data.columns()
+            && !data.x.is_sparse();
         if is_wide && let Some(factor) = Dual::new(objective, &sample) {
             return with(Box::new(factor), false);
         }
@@ -168,19 +171,18 @@ fn column_noise(objective: &LinearObjective<'_, '_>, sample_rows: usize) -> Vec<
     (0..size - 1).map(|j| of_storage(j).min(1e-4).max(of_qr)).chain([of_qr]).collect()
 }
 
-/// Scores every row along a random direction that the sample does not see, and adds those that respond.
-/// Returns whether there were any.
-fn add_unexplained_rows(
-    objective: &mut LinearObjective<'_, '_>,
+/// A random direction that the sample of `space` does not see, if there is one.
+fn blind_direction(
+    objective: &LinearObjective<'_, '_>,
     space: &RowSpace,
     noise: &[f64],
-    sample: &mut Sample,
-) -> bool {
-    let size = noise.len();
+    seed: u64,
+) -> Option<Direction> {
+    let (size, units) = (noise.len(), &objective.units);
     if space.rank() == (0..size).filter(|&j| objective.coordinates.is_active(j)).count() {
-        return false;
+        return None;
     }
-    let mut direction = synthetic::uniform(sample.rows.len() as u64, size);
+    let mut direction = synthetic::uniform(seed, size);
     objective.clear_inactive(&mut direction);
     // The second round removes the rounding errors of the first.
     for _ in 0..2 {
@@ -188,32 +190,49 @@ fn add_unexplained_rows(
         space.project(&mut seen);
         add_scaled(&mut direction, -1.0, &seen);
     }
-    let (data, units) = (&objective.resident.task.data, &objective.units);
-    let mut responses = vec![0.0_f32; data.rows()];
-    let slopes = product(&direction, &units.inverse_scales());
-    scores(
-        objective.resident.cpu,
-        &data.x,
-        (&units.centres, &units.scales),
-        &slopes[..size - 1],
-        &direction[size - 1..],
-        &mut responses,
-    );
-    objective.resident.passes.all += 1;
+    Some(Direction {
+        centres: units.centres.clone(),
+        scales: units.scales.clone(),
+        slopes: product(&direction, &units.inverse_scales()),
+        intercept: direction[size - 1],
+        noise: (4.0 * norm(&product(&direction, noise))).powi(2),
+    })
+}
 
-    let allowed = (4.0 * norm(&product(&direction, noise))).powi(2);
-    let energy =
-        |row: usize| if data.weight(row) > 0.0 { data.weight(row) * f64::from(responses[row]).powi(2) } else { 0.0 };
-    if (0..data.rows()).map(energy).sum::<f64>() <= allowed * data.rows() as f64 {
-        return false;
+/// The rank of all the rows that are here, and a direction that none of them responds to, if there is one.
+pub(crate) fn blind_spot(objective: &LinearObjective<'_, '_>) -> Option<(usize, Direction)> {
+    let (resident, task) = (&*objective.resident, &objective.resident.task);
+    if !Preconditioner::can_factor(&task.data) || sample::is_rank_dear(task) {
+        return None;
     }
-    let mut loud: Vec<usize> = (0..data.rows()).filter(|&row| energy(row) > allowed).collect();
-    let most = (16 * size).max(256);
-    if loud.len() > most {
-        loud.select_nth_unstable_by(most, |&a, &b| energy(b).total_cmp(&energy(a)));
-        loud.truncate(most);
+    let sample = sample::draw(resident, &resident.survey.importance, usize::MAX, 0);
+    let noise = column_noise(objective, sample.rows.len());
+    if Cholesky::<f32>::new(objective, &sample, resolution(&noise)).is_some()
+        || Cholesky::<f64>::new(objective, &sample, resolution(&noise)).is_some()
+    {
+        return None;
     }
+    let space = RowSpace::new(objective, &sample, &noise)?;
+    Some((space.rank(), blind_direction(objective, &space, &noise, sample.rows.len() as u64)?))
+}
+
+/// The least curvature that stands clear of this `noise` of the columns.
+fn resolution(noise: &[f64]) -> f64 {
+    100.0 * noise.iter().copied().fold(1e-7, f64::max).powi(2)
+}
+
+/// Adds the rows that respond to a direction which the sample does not see. Returns whether there were any.
+fn add_unexplained_rows(
+    objective: &mut LinearObjective<'_, '_>,
+    space: &RowSpace,
+    noise: &[f64],
+    sample: &mut Sample,
+) -> bool {
+    let Some(direction) = blind_direction(objective, space, noise, sample.rows.len() as u64) else { return false };
+    objective.resident.passes.all += 1;
+    let data = &objective.resident.task.data;
+    let loud = direction.responding_rows(objective.resident.cpu, data, (16 * noise.len()).max(256));
     sample.factors.extend(loud.iter().map(|&row| (data.weight(row) / data.rows() as f64).sqrt()));
-    sample.rows.extend(loud);
-    true
+    sample.rows.extend(&loud);
+    !loud.is_empty()
 }

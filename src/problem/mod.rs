@@ -18,6 +18,6 @@ pub(crate) use penalty::Kink;
 pub use penalty::Penalty;
 pub(crate) use stop::Interruption;
 pub use stop::{Progress, Steps, Stop, StopRule};
-pub(crate) use targets::{prepare, refusal};
-pub(crate) use task::Task;
+pub(crate) use targets::{check_found, prepare, prepare_part, refusal};
+pub(crate) use task::{Task, Whole};
 pub use update::{Iterate, UpdateRule};

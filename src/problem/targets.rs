@@ -9,7 +9,16 @@ use crate::{Error, Result};
 
 /// `data` with its classes numbered from 0, and with any offsets that can be taken off the targets taken off.
 pub(crate) fn prepare<'a>(data: &'a Dataset<'_>, loss: Loss, threads: Threads) -> Result<Dataset<'a>> {
-    let mut prepared = data.view();
+    let mut prepared = prepare_part(data.view(), loss, threads)?;
+    if loss.classifies() {
+        prepared = prepared.numbered(data.classes(threads)?);
+    }
+    check_found(&prepared, loss, || (0..data.rows()).all(|row| data.y[0].get(row) == 0.0 || data.weight(row) == 0.0))?;
+    Ok(prepared)
+}
+
+/// As much of that as holds for any part of the rows.
+pub(crate) fn prepare_part(mut data: Dataset<'_>, loss: Loss, threads: Threads) -> Result<Dataset<'_>> {
     if data.y.len() > 1 && loss != Loss::Squared {
         return Err(Error::option("loss", format!("{} takes one target; fit each by itself", loss.name())));
     }
@@ -21,28 +30,33 @@ pub(crate) fn prepare<'a>(data: &'a Dataset<'_>, loss: Loss, threads: Threads) -
             format!("the target {:?} holds text, and the {} loss needs numbers", data.target_name(), loss.name());
         return Err(Error::input(problem, "choose a column of numbers, or the logistic or multinomial loss"));
     }
-    match loss.link() {
-        Link::Identity => {
-            if let Some(offsets) = prepared.offsets.take() {
-                prepared.y[0] = Array1::from_shape_fn(data.rows(), |row| data.y[0].get(row) - offsets.get(row)).into();
-            }
-        }
-        Link::Log => check_amounts(data, loss, threads)?,
-        Link::Logit | Link::Softmax => {
-            let classes = data.classes(threads)?;
-            let (count, target) = (classes.names.len(), data.target_name());
-            if count < 2 {
-                let problem = format!("the target {target:?} has only one class, {:?}", classes.names[0]);
-                return Err(Error::input(problem, "give rows of at least two classes"));
-            }
-            if count > 2 && loss.link() == Link::Logit {
-                let problem = format!("the target {target:?} has {count} classes, and the logistic loss takes two");
-                return Err(Error::input(problem, "use the multinomial loss"));
-            }
-            prepared = prepared.numbered(classes);
-        }
+    if let Some(offsets) = data.offsets.take_if(|_| loss.link() == Link::Identity) {
+        data.y[0] = Array1::from_shape_fn(data.rows(), |row| data.y[0].get(row) - offsets.get(row)).into();
     }
-    Ok(prepared)
+    if loss.link() == Link::Log {
+        check_amounts(&data, loss, threads)?;
+    }
+    Ok(data)
+}
+
+/// Checks what was found in all the rows: the classes that `data` names, or whether every target is 0.
+pub(crate) fn check_found(data: &Dataset<'_>, loss: Loss, is_all_zero: impl FnOnce() -> bool) -> Result<()> {
+    let (classes, target) = (data.class_names(), data.target_name());
+    match (loss.link(), classes.len()) {
+        (Link::Logit | Link::Softmax, 0 | 1) => {
+            let problem = format!("the target {target:?} has only one class, {:?}", classes.concat());
+            Err(Error::input(problem, "give rows of at least two classes"))
+        }
+        (Link::Logit, count @ 3..) => {
+            let problem = format!("the target {target:?} has {count} classes, and the logistic loss takes two");
+            Err(Error::input(problem, "use the multinomial loss"))
+        }
+        (Link::Log, _) if is_all_zero() => {
+            let problem = format!("the target {target:?} is 0 in every row");
+            Err(Error::input(problem, format!("the {} loss needs at least one row above 0", loss.name())))
+        }
+        _ => Ok(()),
+    }
 }
 
 fn check_amounts(data: &Dataset<'_>, loss: Loss, threads: Threads) -> Result<()> {
@@ -52,14 +66,8 @@ fn check_amounts(data: &Dataset<'_>, loss: Loss, threads: Threads) -> Result<()>
         (first..data.rows().min(first + CHUNK))
             .find_map(|row| Some((row, loss.refuses(y.get(row)).filter(|_| data.weight(row) > 0.0)?)))
     });
-    if let Some((row, range)) = refusals.into_iter().flatten().next() {
-        return Err(refusal(loss, &format!("y[{row}]"), y.get(row), range));
-    }
-    if (0..data.rows()).all(|row| y.get(row) == 0.0 || data.weight(row) == 0.0) {
-        let problem = format!("the target {:?} is 0 in every row", data.target_name());
-        return Err(Error::input(problem, format!("the {} loss needs at least one row above 0", loss.name())));
-    }
-    Ok(())
+    let first = refusals.into_iter().flatten().next();
+    first.map_or(Ok(()), |(row, range)| Err(refusal(loss, &format!("y[{row}]"), y.get(row), range)))
 }
 
 /// The error for a target at `place` that is outside the `range` of `loss`.

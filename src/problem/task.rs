@@ -16,19 +16,33 @@ pub(crate) struct Task<'a> {
     pub units: Scaling,
     /// What a 1 of that loss is in the data's own units.
     pub loss_unit: f64,
+    /// If the rows are only a sample of those that the engines hold elsewhere: what is known of all.
+    pub whole: Option<Whole>,
     target_centres: Vec<f64>,
     target_scale: f64,
     offset_centre: f64,
 }
 
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Whole {
+    /// The rows that have weight, their total weight, and the least share of it that one has.
+    pub rows: usize,
+    pub weight: f64,
+    pub least_share: f64,
+}
+
 impl<'a> Task<'a> {
     /// Standard units: columns of mean 0 and deviation 1, and a target of ordinary size.
     pub fn new(data: Dataset<'a>, loss: Loss, statistics: &Statistics) -> Self {
+        Self::around(data.offset_centre(loss.link() == Link::Log), data, loss, statistics)
+    }
+
+    /// The same, with this taken off the offsets. The units then depend on nothing of the rows but their type.
+    pub fn around(offset_centre: f64, data: Dataset<'a>, loss: Loss, statistics: &Statistics) -> Self {
         let scale = |deviation: f64, mean: f64| {
             [deviation, mean.abs()].into_iter().find(|size| size.is_normal()).unwrap_or(1.0)
         };
         let (means, link) = (&statistics.target_means, loss.link());
-        let offset_centre = data.offset_centre(link == Link::Log);
         let (target_centres, target_scale, score_centres, score_scale) = match link {
             Link::Identity => {
                 let largest = |values: &[f64]| values.iter().fold(0.0, |most, value| value.abs().max(most));
@@ -45,7 +59,7 @@ impl<'a> Task<'a> {
         let units =
             Scaling { centres: statistics.means.iter().map(round).collect(), scales, score_centres, score_scale };
         let (loss, loss_unit) = loss.in_units(target_scale);
-        Self { data, loss, units, loss_unit, target_centres, target_scale, offset_centre }
+        Self { data, loss, units, loss_unit, whole: None, target_centres, target_scale, offset_centre }
     }
 
     /// A seeded problem with weights, for checking a kernel of this shape against the reference.
@@ -69,6 +83,7 @@ impl<'a> Task<'a> {
             loss,
             units,
             loss_unit: 1.0,
+            whole: None,
             target_centres: vec![0.0; targets],
             target_scale: 1.0,
             offset_centre: 0.0,
@@ -96,6 +111,11 @@ impl<'a> Task<'a> {
     /// What a learning rate in the data's own units is multiplied by in these.
     pub fn rate_unit(&self) -> f64 {
         if self.loss.link() == Link::Identity { 1.0 } else { self.loss_unit }
+    }
+
+    /// The rows whose weight is above 0.
+    pub fn counted_rows(&self) -> usize {
+        self.whole.map_or(self.data.counted_rows(), |whole| whole.rows)
     }
 
     /// The parameters of one output.

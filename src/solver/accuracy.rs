@@ -1,6 +1,7 @@
 //! How close solver `auto` must come to the optimum.
 
-use crate::data::{Dataset, Precision};
+use crate::data::Precision;
+use crate::problem::Task;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Accuracy {
@@ -13,8 +14,9 @@ pub(crate) enum Accuracy {
 }
 
 impl Accuracy {
-    pub fn of(data: &Dataset<'_>, outputs: usize, precision: Precision) -> Self {
-        let (rows, width) = (data.rows(), data.columns() + 1);
+    pub fn of(task: &Task<'_>, precision: Precision) -> Self {
+        // A cluster's problem never counts as small: its rows are not at hand.
+        let (rows, width, outputs) = (task.whole.map_or(task.data.rows(), |_| 1 << 24), task.width(), task.outputs());
         // Passes over this little cost next to nothing.
         if rows * width * outputs.div_ceil(4) <= 1 << 18 && width <= 256 {
             Self::LastDigit

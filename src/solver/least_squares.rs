@@ -60,6 +60,7 @@ impl<'o, 'r, 'a> LeastSquares<'o, 'r, 'a> {
                 ..30.0 => Plan { rows: task.data.rows(), passes: 2 },
                 _ => Plan { rows: 0, passes: (cost / 2.0) as usize },
             },
+            _ if task.whole.is_some() => Plan { rows: task.data.rows(), passes: 8 },
             _ => Plan::new(task, task.data.columns(), 1.0, accuracy.tolerance()),
         }
     }

@@ -51,7 +51,7 @@ fn exit_status() {
     assert_eq!(folder.run(&format!("{TRAIN} --solver gd --max-iter 3 --quiet")), Default::default());
     folder.fails(&format!("{TRAIN} --learning-rate -0.1"), 2, &["--learning-rate must be a number above 0, not -0.1"]);
     folder.fails(&format!("{TRAIN} --holdout 1.5"), 2, &["--holdout"]);
-    folder.fails(&format!("{TRAIN} --device tpu"), 2, &["auto, gpu, gpu:N, cpu or reference"]);
+    folder.fails(&format!("{TRAIN} --device tpu"), 2, &["auto, gpu, gpu:N, gpu:all, cpu or reference"]);
     folder.fails("train penguins.csv", 2, &["--target"]);
     folder.fails(&format!("{TRAIN} --learning-rate 1e-9"), 3, &["did not converge", "--solver auto"]);
 }

@@ -218,11 +218,6 @@ fn input_past_the_limits_is_refused() {
     folder.fails("train wide.csv --target c1", 1, &["more than 1000000 columns"]);
     folder.write("levels.csv", format!("g,y\n{}", (0..100_001).map(|i| format!("n{i},1\n")).collect::<String>()));
     folder.fails("train levels.csv --target y", 1, &["more than 100000 levels"]);
-
-    let mut selection = downslope::io::Selection::target("body_mass_g");
-    selection.max_bytes = Some(20_000);
-    let outcome = downslope::io::TrainingData::read(&[folder.path("penguins.csv")], &Default::default(), &selection);
-    assert!(outcome.is_err_and(|error| error.to_string().contains("333 rows of 9 features")));
 }
 
 #[test]

@@ -11,6 +11,7 @@ mod hard_inputs;
 mod losses;
 mod models;
 mod properties;
+mod scale;
 mod search;
 mod sparse;
 mod support;

@@ -13,19 +13,22 @@ const GROUPS: usize = 15;
 /// Of amounts, it shows rows; of classes, whether groups of like probability came true that often.
 pub fn predictions(area: &Area<'_>, Fitted { fit, training, held_out }: Fitted<'_>) -> anyhow::Result<()> {
     let (model, data) = (&fit.model, held_out.unwrap_or(training));
-    let predicted = model.predict_all(data.x.view(), data.offset_values().as_deref())?;
     let most = if model.loss().classifies() { 100 * POINTS } else { POINTS };
-    let rows = (0..data.rows()).filter(|&row| data.weight(row) > 0.0).step_by(data.counted_rows().div_ceil(most));
+    let (mut shown, mut turns) = (Vec::new(), (0..data.counted_rows().div_ceil(most)).cycle());
+    model.visit_scores(data, |row, scores| {
+        if turns.next() == Some(0) {
+            model.loss().respond(scores);
+            let best = if scores.len() > 1 && model.loss().classifies() { likeliest(scores) } else { 0 };
+            shown.push((row, best, scores[best]));
+        }
+        Ok(())
+    })?;
+    let rows = shown.into_iter();
     let target = shortened(&model.schema().targets[0], 40);
     let (points, titles) = if model.loss().classifies() {
-        let outcome = |row: usize| {
-            let (chances, class) = (predicted.row(row).to_vec(), model.class_number(&data.label(data.y[0].get(row))));
-            let (chance, of) = if let [later] = chances[..] {
-                (later, 1)
-            } else {
-                (chances[likeliest(&chances)], likeliest(&chances))
-            };
-            [chance, f64::from(class == of as f64), data.weight(row)]
+        let outcome = |(row, best, chance): (usize, usize, f64)| {
+            let class = model.class_number(&data.label(data.y[0].get(row)));
+            [chance, f64::from(class == if model.outputs() == 1 { 1.0 } else { best as f64 }), data.weight(row)]
         };
         let mut outcomes = Vec::from_iter(rows.map(outcome));
         outcomes.sort_by(|a, b| a[0].total_cmp(&b[0]));
@@ -39,7 +42,7 @@ pub fn predictions(area: &Area<'_>, Fitted { fit, training, held_out }: Fitted<'
         (points, [format!("actual share of {class}"), "predicted probability".into()])
     } else {
         (
-            Vec::from_iter(rows.map(|row| (data.y[0].get(row), predicted[(row, 0)]))),
+            Vec::from_iter(rows.map(|(row, _, predicted)| (data.y[0].get(row), predicted))),
             [format!("actual {target}"), "predicted".into()],
         )
     };

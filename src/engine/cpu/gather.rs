@@ -123,6 +123,7 @@ impl<'a> Gather<'a> {
                         let start = x.values[later * x.columns..].as_ptr().cast::<u8>();
                         prefetch_run(start, early_bytes + LINE);
                     }
+                    x.touch(rows[i]..rows[i] + 1, false);
                     let (row, out, factor) =
                         (&x.values[rows[i] * x.columns..][..x.columns], &mut out[..columns], factors[i]);
                     if let Some(chosen) = self.chosen {
@@ -137,6 +138,7 @@ impl<'a> Gather<'a> {
                 }
             }
             Order::ColumnMajor => {
+                rows.iter().for_each(|&row| x.touch(row..row + 1, false));
                 for (j, out) in out.chunks_exact_mut(rows.len()).take(columns).enumerate() {
                     let column = &x.values[self.chosen.map_or(j, |chosen| chosen[j]) * x.rows..][..x.rows];
                     for ((out, &row), &factor) in out.iter_mut().zip(rows).zip(factors) {

@@ -2,6 +2,7 @@
 
 mod bandwidth;
 mod chosen;
+mod direction;
 mod doubled;
 mod gather;
 mod gram;
@@ -19,6 +20,7 @@ use std::ops::Range;
 
 pub(crate) use bandwidth::read_all;
 pub(crate) use chosen::{Functions, moments};
+pub(crate) use direction::Direction;
 pub(crate) use doubled::doubled_sums;
 use fearless_simd::Level;
 pub(crate) use gather::{Block, Gather};

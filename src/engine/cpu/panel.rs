@@ -109,10 +109,11 @@ impl<'a, T: Real> Panels<'a, T> {
         if left == 0 {
             return None;
         }
-        let Dense { values, rows, columns, order } = self.x;
+        let Dense { values, rows, columns, order, .. } = self.x;
         let in_place = self.safe_rows.saturating_sub(first) / self.unit * self.unit;
         let height = self.height.min(left.next_multiple_of(self.unit)).min(in_place.max(self.unit));
         self.rows.start += height.min(left);
+        self.x.touch(first..self.rows.start, true);
 
         let (down, across) = order.strides(rows, columns);
         // A small panel is done before memory can answer, so the prefetching runs further ahead.

@@ -32,6 +32,11 @@ impl CpuEngine {
         Self { cpu, precision, share: None, curvatures: Vec::new() }
     }
 
+    /// The same engine for these `rows` alone.
+    pub fn only(self, rows: Range<usize>) -> Self {
+        Self { share: Some(rows), ..self }
+    }
+
     fn rows(&self, task: &Task<'_>) -> Range<usize> {
         self.share.clone().unwrap_or(0..task.data.rows())
     }

@@ -65,6 +65,7 @@ impl<'s, A: Real + RealField> Products<'s, A> {
     pub fn score<T: Real>(&mut self, x: Dense<'_, T>, rows: Range<usize>) {
         let (centres, outputs) = (&self.slopes.centres[..x.columns], self.slopes.matrix.nrows());
         self.rows = rows.len();
+        x.touch(rows.clone(), true);
         if x.order == Order::RowMajor {
             let source = x.values[rows.start * x.columns..rows.end * x.columns].chunks_exact(x.columns);
             for (out, row) in self.centred.chunks_exact_mut(x.columns).zip(source) {

@@ -29,6 +29,14 @@ pub(super) fn failure(cause: impl std::fmt::Display) -> Error {
     Error::Gpu(cause.to_string().split_whitespace().collect::<Vec<_>>().join(" "))
 }
 
+pub(crate) fn out_of_memory() -> Error {
+    failure("the data does not fit in its memory")
+}
+
+pub(crate) fn is_out_of_memory(error: &Error) -> bool {
+    error.to_string() == out_of_memory().to_string()
+}
+
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
@@ -83,7 +91,7 @@ impl Gpu {
         let outcome = catch_unwind(AssertUnwindSafe(work));
         let errors: Vec<_> = scopes.into_iter().rev().filter_map(|scope| pollster::block_on(scope.pop())).collect();
         match (outcome, errors.first()) {
-            (_, Some(wgpu::Error::OutOfMemory { .. })) => Err(failure("the data does not fit in its memory")),
+            (_, Some(wgpu::Error::OutOfMemory { .. })) => Err(out_of_memory()),
             (Ok(result), error) if !self.lost.load(Ordering::Relaxed) => error.map_or(result, |e| Err(failure(e))),
             _ => {
                 self.lost.store(true, Ordering::Relaxed);

@@ -3,6 +3,8 @@
 //! For the tile kernel, a tile is a column-major panel of features. For the others it is one row,
 //! padded to whole vectors. Targets, weights and offsets are kept apart, in [`Labels`](super::labels::Labels).
 
+use std::ops::Range;
+
 use super::variant::{Kernel, Variant};
 use crate::engine::cpu::Block;
 use crate::problem::{Link, Task};
@@ -37,6 +39,38 @@ impl Layout {
             Kernel::Tile { lanes } => 4 * self.variant.threads / lanes,
             _ => 1,
         }
+    }
+
+    /// The rows in these `tiles` of `rows`.
+    pub fn rows_of(&self, tiles: Range<usize>, rows: &Range<usize>) -> Range<usize> {
+        rows.start + tiles.start * self.tile_rows()..rows.end.min(rows.start + tiles.end * self.tile_rows())
+    }
+
+    /// At least the memory that an engine for `rows` takes, if no buffer may exceed `shard_bytes`.
+    pub fn bytes(&self, task: &Task<'_>, rows: Range<usize>, shard_bytes: usize) -> usize {
+        let (count, outputs, padded) = (rows.len(), self.outputs, self.padded_rows(rows.len()));
+        // The parameters and the sums, and the state and the history of a descent.
+        let fixed = 4 * (13 * self.sum_floats() + 256 * 36);
+        let labels = 4 * padded * (2 + task.data.y.len());
+        if let Some(pattern) = &task.data.x.pattern {
+            let filled = task.units.centres.iter().zip(&task.units.scales).filter(|own| own.0.abs() > *own.1).count();
+            let entries = pattern.starts[rows.end] - pattern.starts[rows.start] + count * (3 + filled);
+            let of_rows = entries * 18 + (entries / 14 + 7 * padded) * 4 * outputs + 32 * padded;
+            // Each buffer has up to five levels of sums down the columns.
+            return fixed
+                + labels
+                + of_rows
+                + of_rows.div_ceil(shard_bytes) * self.columns * (12 + 5 * (12 + 4 * outputs));
+        }
+        let (tiles, most) = (count.div_ceil(self.tile_rows()), self.most_tiles(shard_bytes));
+        let a_shard = count.min(most * self.tile_rows());
+        let (partial_sums, between) = match self.variant.kernel {
+            Kernel::Matrix { .. } => (self.partial_sums(a_shard), 4 * outputs * self.padded_rows(a_shard)),
+            kernel => {
+                (tiles.div_ceil(most) * self.partial_sums(a_shard), 16 * a_shard * usize::from(kernel == Kernel::Split))
+            }
+        };
+        fixed + labels + between + 4 * (tiles * self.tile_floats() + partial_sums * self.sum_floats())
     }
 
     /// The floats from one tile to the next. Those of the fused kernels start on a 128-byte line.

@@ -14,11 +14,14 @@ mod tests;
 mod upload;
 mod variant;
 
+use std::ops::Range;
 use std::sync::Arc;
 
 pub(crate) use adapter::why_none;
 pub use adapter::{Adapter, AdapterKind, adapters};
-pub(crate) use context::Gpu;
+#[cfg(test)]
+pub(crate) use context::out_of_memory;
+pub(crate) use context::{Gpu, is_out_of_memory};
 use descent::DeviceLoop;
 use layout::Layout;
 use pass::Pass;
@@ -47,9 +50,25 @@ pub(crate) struct GpuEngine {
 }
 
 impl GpuEngine {
-    /// Uploads the rows for the kernel that suits their width.
-    pub fn new(gpu: &Arc<Gpu>, task: &Task<'_>, cpu: Cpu) -> Result<Self> {
-        Self::with_variant(gpu, Self::prepare(gpu, task, cpu)?, task, cpu)
+    /// Uploads as many of `rows` as fit in `bytes`, for the kernel that suits their width, and says how many.
+    pub fn within(
+        gpu: &Arc<Gpu>,
+        task: &Task<'_>,
+        rows: Range<usize>,
+        bytes: usize,
+        cpu: Cpu,
+    ) -> Result<Option<(Self, usize)>> {
+        // What an earlier try allocated is freed once the device has caught up.
+        gpu.guard(|| gpu.wait(None))?;
+        let variant = Self::prepare(gpu, task, cpu)?;
+        let (layout, mut counts) = (Layout::new(variant, task), 0..rows.len() + 1);
+        while counts.len() > 1 {
+            let middle = counts.start + counts.len() / 2;
+            let fits = layout.bytes(task, rows.start..rows.start + middle, gpu.max_shard_bytes) <= bytes;
+            *if fits { &mut counts.start } else { &mut counts.end } = middle;
+        }
+        let taken = rows.start..rows.start + counts.start;
+        (!taken.is_empty()).then(|| Ok((Self::on_rows(gpu, variant, task, taken, cpu)?, counts.start))).transpose()
     }
 
     /// Compiles the kernel for this task, and checks it on this adapter once a process.
@@ -73,12 +92,17 @@ impl GpuEngine {
     }
 
     pub fn with_variant(gpu: &Arc<Gpu>, variant: Variant, task: &Task<'_>, cpu: Cpu) -> Result<Self> {
+        Self::on_rows(gpu, variant, task, 0..task.data.rows(), cpu)
+    }
+
+    fn on_rows(gpu: &Arc<Gpu>, variant: Variant, task: &Task<'_>, rows: Range<usize>, cpu: Cpu) -> Result<Self> {
         let (layout, gather) = (Layout::new(variant, task), Gather::new(&task.data, &task.units, cpu.level));
         // Everything is allocated before the labels are written: a failed write would lose the device.
-        let pass = gpu.guard(|| match task.data.x.is_sparse() {
-            true => Pass::of_sparse_rows(gpu, layout, task, 0..task.data.rows(), cpu.threads),
-            false => Ok(Pass::new(gpu, layout, task, upload::upload(gpu, layout, &gather, cpu.threads)?)),
+        let mut pass = gpu.guard(|| match task.data.x.is_sparse() {
+            true => Pass::of_sparse_rows(gpu, layout, task, rows, cpu.threads),
+            false => Ok(Pass::new(gpu, layout, task, upload::upload(gpu, layout, &gather, rows, cpu.threads)?)),
         })?;
+        pass.weigh(task);
         for labels in &pass.labels {
             gpu.guard(|| {
                 labels.upload(gpu, task);
@@ -113,6 +137,7 @@ impl Engine for GpuEngine {
     }
 
     fn reweigh(&mut self, task: &Task<'_>) -> Result<()> {
+        self.pass.weigh(task);
         self.gpu.guard(|| {
             self.pass.labels.iter().for_each(|labels| labels.reweigh(&self.gpu, task));
             Ok(())

@@ -22,6 +22,8 @@ pub(super) struct Pass {
     pub control: Buffer,
     pub parameters: Buffer,
     pub sums: Buffer,
+    /// The total weight of the rows, by the host's count.
+    weight: f64,
 }
 
 impl Pass {
@@ -29,7 +31,16 @@ impl Pass {
     pub fn empty(gpu: &Gpu, layout: Layout) -> Self {
         let (control, sums) = (gpu.storage(size_of::<Control>()), gpu.storage(4 * layout.sum_floats()));
         let parameters = gpu.storage(4 * layout.outputs * layout.output_floats());
-        Self { layout, shards: Vec::new(), labels: Vec::new(), stages: Vec::new(), control, parameters, sums }
+        Self {
+            layout,
+            shards: Vec::new(),
+            labels: Vec::new(),
+            stages: Vec::new(),
+            control,
+            parameters,
+            sums,
+            weight: 0.0,
+        }
     }
 
     /// Allocates all else that a pass over dense `shards` needs. Its labels are still to be uploaded.
@@ -89,7 +100,7 @@ impl Pass {
         }));
         let (groups, layers) = (width.div_ceil(REDUCE_ENTRIES), width.div_ceil(REDUCE_ENTRIES * 65_535));
         stages.push(Stage::new(gpu, reduce, &[(0, &partials), (1, &sums)], [groups.div_ceil(layers), layers, 1]));
-        Self { layout, shards, labels, stages, control, parameters, sums }
+        Self { layout, shards, labels, stages, control, parameters, sums, weight: 0.0 }
     }
 
     pub fn sums(&self, gpu: &Gpu, parameters: &[f64]) -> Result<Sums> {
@@ -122,12 +133,16 @@ impl Pass {
         if control.serial == serial { Ok(control) } else { Err(failure("it dropped a batch of commands")) }
     }
 
+    /// Notes the weight that a pass must find.
+    pub fn weigh(&mut self, task: &Task<'_>) {
+        self.weight = self.shards.iter().flat_map(|shard| shard.rows.clone()).map(|row| task.data.weight(row)).sum();
+    }
+
     /// Fails unless a pass that saw this total weight saw every row.
     pub fn check_weight(&self, weight: f64) -> Result<()> {
-        let rows: usize = self.shards.iter().map(|shard| shard.rows.len()).sum();
-        match (weight / rows as f64 - 1.0).abs() < 1e-4 {
+        match (weight - self.weight).abs() <= 1e-4 * self.weight + 1e-30 {
             true => Ok(()),
-            false => Err(failure(format!("a pass covered {weight} of {rows} rows"))),
+            false => Err(failure(format!("a pass covered {weight} of {} rows", self.weight))),
         }
     }
 }

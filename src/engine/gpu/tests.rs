@@ -173,6 +173,56 @@ fn a_matrix_of_600_megabytes() {
 }
 
 #[test]
+fn two_devices_and_the_cpu_share_the_rows() {
+    let Some(gpus) = [open(), open()].into_iter().map(|gpu| gpu.map(Arc::new)).collect::<Option<Vec<_>>>() else {
+        return;
+    };
+    for case in [(Loss::Squared, 1), (Loss::Logistic, 1), (Loss::Multinomial, 3), (Loss::Multinomial, 11)] {
+        for (is_sparse, bytes, shares) in
+            [(false, usize::MAX, 2), (false, 300_000, 3), (true, usize::MAX, 2), (true, 300_000, 3)]
+        {
+            let (whole, _) = trial(20_001, 9, case, 1.0);
+            let whole = if is_sparse { whole.thinned().unwrap() } else { whole };
+            // The first device gets no row that has weight.
+            let data = whole.data.only(&Vec::from_iter(10_001..20_001)).unwrap();
+            let trainer = Trainer::new().loss(case.0).l2(1e-3).precision(Precision::F64).device(Device::Cpu);
+            let mut loaded = trainer.load(&data).unwrap();
+            loaded.resident = loaded.resident.moved_to(Ok(gpus.clone()), bytes, false).unwrap();
+            let report = trainer.fit_loaded(&mut loaded, |_| ControlFlow::Continue(())).unwrap().report;
+            let rows = Vec::from_iter(report.device.split.iter().map(|share| share.rows));
+            assert!(report.converged && report.gpu_passes > 0 && rows.len() == shares, "{report}");
+            assert_eq!(rows.iter().sum::<usize>(), 20_001);
+            approx::assert_relative_eq!(
+                report.objective,
+                trainer.fit(&data).unwrap().report.objective,
+                max_relative = 1e-13
+            );
+        }
+    }
+    let one_row = problem::<f32>(1, 3, false, false);
+    let resident = Resident::on_cpu(one_row.view(), Loss::Squared, cpu(), Precision::F32).unwrap();
+    assert_eq!(resident.moved_to(Ok(gpus), usize::MAX, false).unwrap().placement.split, []);
+}
+
+#[test]
+fn an_engine_stays_within_the_memory_that_it_is_given() {
+    let Some(gpu) = open().map(Arc::new) else { return };
+    let allocated = || gpu.device.generate_allocator_report().map(|report| report.total_allocated_bytes as usize);
+    for (columns, outputs, is_sparse) in
+        [(5, 1, false), (5000, 1, false), (40, 70, false), (90, 1, true), (90, 20, true)]
+    {
+        let (task, _) = trial(4_000_000 / columns, columns, (Loss::Squared, outputs), 1.0);
+        let task = if is_sparse { task.thinned().unwrap() } else { task };
+        GpuEngine::prepare(&gpu, &task, cpu()).and_then(|_| gpu.wait(None)).unwrap();
+        let Some(before) = allocated() else { return eprintln!("skipped: this backend does not report its memory") };
+        let loaded = GpuEngine::within(&gpu, &task, 0..task.data.rows(), 8 << 20, cpu()).unwrap();
+        gpu.wait(None).unwrap();
+        let taken = allocated().unwrap() - before;
+        assert!(loaded.is_some() && (5 << 20..=8 << 20).contains(&taken), "{columns} x {outputs}: {taken}");
+    }
+}
+
+#[test]
 fn a_lost_device_is_an_error_unless_the_cpu_may_finish() {
     let data = synthetic::regression::<f32>(40_000, 9, 1, cpu().threads);
     for solver in [Solver::Gd, Solver::Auto] {
@@ -180,7 +230,7 @@ fn a_lost_device_is_an_error_unless_the_cpu_may_finish() {
             let Some(gpu) = open().map(Arc::new) else { return };
             let trainer = Trainer::new().solver(solver);
             let mut loaded = trainer.load(&data).unwrap();
-            loaded.resident = loaded.resident.moved_to(Ok(Arc::clone(&gpu)), may_fall_back).unwrap();
+            loaded.resident = loaded.resident.moved_to(Ok(vec![Arc::clone(&gpu)]), usize::MAX, may_fall_back).unwrap();
             let outcome = trainer.fit_loaded(&mut loaded, |iteration| {
                 if iteration.index == usize::from(solver == Solver::Gd) {
                     gpu.device.destroy();
@@ -206,8 +256,11 @@ fn a_device_lost_before_the_upload_is_an_error_unless_the_cpu_may_take_over() {
     gpu.device.destroy();
     let data = problem::<f32>(100, 3, false, false);
     let moved = |may_fall_back| {
-        Resident::on_cpu(data.view(), Loss::Squared, cpu(), Precision::F32)?
-            .moved_to(Ok(Arc::clone(&gpu)), may_fall_back)
+        Resident::on_cpu(data.view(), Loss::Squared, cpu(), Precision::F32)?.moved_to(
+            Ok(vec![Arc::clone(&gpu)]),
+            usize::MAX,
+            may_fall_back,
+        )
     };
     assert!(matches!(moved(false), Err(Error::Gpu(_))));
     assert_eq!(moved(true).unwrap().placement.kind, DeviceKind::Cpu);

@@ -25,9 +25,15 @@ pub(super) struct Shard {
     pub rows: Range<usize>,
 }
 
-pub(super) fn upload(gpu: &Gpu, layout: Layout, gather: &Gather<'_>, threads: Threads) -> Result<Vec<Shard>> {
-    let (rows, tile_rows, tile_bytes) = (gather.data.rows(), layout.tile_rows(), 4 * layout.tile_floats());
-    let tiles = rows.div_ceil(tile_rows);
+pub(super) fn upload(
+    gpu: &Gpu,
+    layout: Layout,
+    gather: &Gather<'_>,
+    rows: Range<usize>,
+    threads: Threads,
+) -> Result<Vec<Shard>> {
+    let (tile_rows, tile_bytes) = (layout.tile_rows(), 4 * layout.tile_floats());
+    let tiles = rows.len().div_ceil(tile_rows);
     // Shards of equal size: a small last one could not fill the card.
     let shard_tiles = tiles.div_ceil(tiles.div_ceil(layout.most_tiles(gpu.max_shard_bytes)));
     let piece_tiles = (PIECE_BYTES / tile_bytes).clamp(1, shard_tiles);
@@ -36,7 +42,7 @@ pub(super) fn upload(gpu: &Gpu, layout: Layout, gather: &Gather<'_>, threads: Th
     let shards: Vec<Shard> = gpu.guard(|| {
         let allocate = |range: Range<usize>| Shard {
             data: gpu.buffer(range.len() * tile_bytes, BufferUsages::STORAGE | BufferUsages::COPY_DST),
-            rows: range.start * tile_rows..rows.min(range.end * tile_rows),
+            rows: layout.rows_of(range, &rows),
         };
         Ok(split(0..tiles, shard_tiles).map(allocate).collect())
     })?;
@@ -59,7 +65,7 @@ pub(super) fn upload(gpu: &Gpu, layout: Layout, gather: &Gather<'_>, threads: Th
             };
             let (offset, bytes) = ((piece.start - range.start) * tile_bytes, piece.len() * tile_bytes);
             let mut mapped = staging.get_mapped_range_mut(..).map_err(failure)?;
-            fill(layout, gather, threads, piece, mapped.slice(..bytes));
+            fill(layout, gather, threads, (piece, &rows), mapped.slice(..bytes));
             drop(mapped);
             staging.unmap();
 
@@ -81,7 +87,7 @@ fn fill(
     layout: Layout,
     gather: &Gather<'_>,
     threads: Threads,
-    tiles: Range<usize>,
+    (tiles, all_rows): (Range<usize>, &Range<usize>),
     mut out: wgpu::WriteOnly<'_, [u8]>,
 ) {
     let (tile_rows, tile_bytes) = (layout.tile_rows(), 4 * layout.tile_floats());
@@ -93,7 +99,7 @@ fn fill(
         let mut out = out.expect("the piece holds its tiles");
         let (mut block, mut tile) = (Block::default(), vec![0.0; layout.tile_floats()]);
         for tiles in split(job.clone(), block_tiles) {
-            let rows: Vec<usize> = (tiles.start * tile_rows..gather.data.rows().min(tiles.end * tile_rows)).collect();
+            let rows: Vec<usize> = layout.rows_of(tiles.clone(), all_rows).collect();
             // A row without weight may hold anything; it is stored as zeros.
             let factors: Vec<f64> = rows.iter().map(|&row| f64::from(gather.data.weight(row) > 0.0)).collect();
             gather.fill(&rows, &factors, &mut block);

@@ -84,7 +84,7 @@ fn parse(text: &[u8], newline: u8, wants: &[Want]) -> std::result::Result<Batch,
             batch.entries.push(index, value);
             line = rest;
         }
-        batch.entries.end_row();
+        batch.entries.end_row_adding_repeats();
         for (index, want) in wants.iter().enumerate() {
             batch.cells.push(match (want.column, want.kind, label) {
                 (0, _, None) => gaps.add(index, b""),

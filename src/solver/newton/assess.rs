@@ -104,10 +104,12 @@ impl Newton<'_, '_, '_> {
     /// Whether every row is on the right side of the boundary, with nothing to hold the coefficients back.
     fn is_separated(&self) -> bool {
         let task = &self.objective.resident.task;
-        let total = self.at.value * task.data.rows() as f64;
         // A row on the wrong side has a loss of at least ln 2.
-        let is_right = |row| task.data.weight(row) == 0.0 || total < LN_2 * task.data.weight(row);
-        task.loss.classifies() && self.objective.definition.penalty.is_zero() && (0..task.data.rows()).all(is_right)
+        let is_right = |share: f64| share == 0.0 || self.at.value < LN_2 * share;
+        let mut shares = (0..task.data.rows()).map(|row| task.data.weight(row) / task.data.rows() as f64);
+        task.loss.classifies()
+            && self.objective.definition.penalty.is_zero()
+            && task.whole.map_or_else(|| shares.all(is_right), |whole| is_right(whole.least_share))
     }
 
     fn audit(&self) -> Audit {
@@ -170,6 +172,12 @@ impl Newton<'_, '_, '_> {
                     (left == 0 || self.leg.is_lost || gain <= floor.max(1e-26 * self.at.value)).then_some(optimum)
                 );
             }
+            // Where all other rows fit exactly, J shrinks with the escaping ones, and never seems close.
+            let is_fading = distance <= tolerance.min(1e-13) && distance > 0.01 * self.at.value;
+            if is_fading && self.objective.definition.penalty.is_zero() && self.audit().is_escaping {
+                self.ending.is_escaping = true;
+                return Ok(Some(Stop::NoOptimum));
+            }
             if distance <= allowed && self.local.damping > 1e-3 {
                 // Damping understates the distance.
                 self.caution.damping = 1e-3;
@@ -199,9 +207,7 @@ impl Newton<'_, '_, '_> {
                 }
                 self.ending.polish = Some(12);
             } else if gain <= floor && !single && floor < (1e-9 * self.at.value).max(1e-20) {
-                // Where all other rows fit exactly, J shrinks with the escaping ones, and never seems close.
-                self.ending.is_escaping = self.objective.definition.penalty.is_zero() && self.audit().is_escaping;
-                return Ok(Some(if self.ending.is_escaping { Stop::NoOptimum } else { Stop::Rounding }));
+                return Ok(Some(Stop::Rounding));
             } else if !is_stuck {
                 return Ok(None);
             } else if self.can_enlarge() || !std::mem::replace(&mut self.ending.has_retried, true) {

@@ -46,6 +46,8 @@ pub(super) fn plan(task: &Task<'_>, columns: usize, tolerance: f64) -> Plan {
     }
     let plan = Plan::new(task, columns, if is_quadratic { 1.0 } else { 3.0 }, tolerance);
     match form {
+        // A pass over a cluster is dear, and the rows that are here are few.
+        _ if task.whole.is_some() => Plan { rows: task.data.rows(), passes: if form == Form::Whole { 8 } else { 15 } },
         Form::Whole => Plan {
             rows: (plan.rows * task.outputs().div_ceil(2)).max(if is_quadratic { 0 } else { 8 * columns }),
             ..plan
@@ -121,6 +123,7 @@ impl Local {
             };
             let count = self.curvature.sample.rows.len();
             let is_wide = rows >= task.data.rows()
+                && task.whole.is_none()
                 && !task.data.x.is_sparse()
                 && (task.outputs() == 1 || form != Form::Whole)
                 && 2 * count < columns
