@@ -9,6 +9,7 @@ Each of dask-glm's solvers gets the loosest tolerance that comes within 1e-6 of 
 import argparse
 import statistics
 import time
+import warnings
 from functools import partial
 from types import SimpleNamespace
 from typing import Any
@@ -58,6 +59,7 @@ def main() -> None:
     rows, columns = map(int, options.shape.split("x"))
     match = logistic(make_problem(rows, columns, "f64", 7).x, np.random.default_rng(8))
 
+    warnings.simplefilter("ignore", FutureWarning)
     settings = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 40}
     with LocalCluster(n_workers=options.workers, **settings) as cluster, Client(cluster) as client:
 

@@ -37,17 +37,20 @@ class Match:
     penalty: Callable[[Any], tuple[float, float]]
     #: For a search: the plain estimator at that choice, whose fit is the optimum.
     refit: Callable[[Any], Any] | None = None
+    #: Their mean is 1.
+    weights: np.ndarray | None = None
 
     def fit(self, estimator: Any) -> Any:
         with warnings.catch_warnings(action="ignore"):
-            return estimator.fit(self.x, self.y)
+            return estimator.fit(self.x, self.y, sample_weight=self.weights)
 
     def objective(self, fitted: Any, penalty: tuple[float, float]) -> float:
         """J, in float64."""
         slopes, total = np.atleast_2d(fitted.coef_).astype(np.float64), 0.0
         for rows in gen_batches(len(self.y), 8192):
             scores, y = self.x[rows] @ slopes.T + fitted.intercept_, self.y[rows].astype(np.float64)
-            total += float(LOSSES[self.loss](scores if len(slopes) > 1 else scores[:, 0], y).sum())
+            losses = LOSSES[self.loss](scores if len(slopes) > 1 else scores[:, 0], y)
+            total += float(np.sum(losses if self.weights is None else losses * self.weights[rows]))
         return total / len(self.y) + float(penalty[0] * np.abs(slopes).sum() + penalty[1] * np.sum(slopes**2) / 2)
 
 
@@ -98,6 +101,11 @@ def classes(x: np.ndarray, random: np.random.Generator) -> Match:
     # A full Hessian of thousands of parameters is far slower than the other two.
     names = "lbfgs newton-cg" + " newton-cholesky" * (x.shape[1] <= 128)
     return classifier(x, (signal(x, 10, 2, random) + random.gumbel(size=(len(x), 10))).argmax(axis=1), names)
+
+
+def ridge(x: np.ndarray, random: np.random.Generator) -> Match:
+    peers = solvers(linear_model.Ridge, "cholesky lsqr")
+    return Match(x, few_causes(x, random), "squared", downslope.Ridge(), peers, lambda _: (0, 1 / len(x)))
 
 
 def poisson(x: np.ndarray, random: np.random.Generator) -> Match:
@@ -196,6 +204,7 @@ def fashion() -> Iterator[tuple[str, Match]]:
 
 #: Each model's match, and the rows and columns that it is held on unless others are asked for.
 MODELS: dict[str, tuple[Callable[[np.ndarray, np.random.Generator], Match], int, int]] = {
+    "ridge": (ridge, 400_000, 256),
     "logistic": (logistic, 400_000, 256),
     "logistic-narrow": (logistic, 3_000_000, 32),
     "poisson": (poisson, 800_000, 128),

@@ -24,7 +24,7 @@ from peer_models import MODELS, TOLERANCES, Match, fashion, power_law
 
 import downslope
 
-KINDS = ("f32", "f64", "column-major", "heavy-tailed")
+KINDS = ("f32", "f64", "column-major", "heavy-tailed", "weighted")
 CLOSE_ENOUGH = 1e-6
 
 
@@ -94,7 +94,7 @@ def time_fits(name: str, problem: Problem, options: argparse.Namespace) -> list[
 
 
 def time_match(name: str, match: Match, options: argparse.Namespace) -> list[Result]:
-    """Time each peer at the loosest tolerance that counts. One that takes `--patience` seconds gets no stricter one."""
+    """Time each peer at the loosest tolerance that counts. One that is already far too slow gets no stricter one."""
     optimum = match.objective(match.fit(match.ours), match.penalty(match.ours))
 
     def distance(fitted: object) -> float:
@@ -104,13 +104,15 @@ def time_match(name: str, match: Match, options: argparse.Namespace) -> list[Res
 
     entered, distances = [Contestant("downslope", partial(match.fit, match.ours))], [distance(match.ours)]
     slow: dict[str, float] = {}
+    quickest = np.inf
     for peer, make in match.peers.items():
         for tolerance in TOLERANCES:
             started = time.perf_counter()
             fitted = match.fit(make(tol=tolerance))
             seconds, reached = time.perf_counter() - started, distance(fitted)
-            if reached <= CLOSE_ENOUGH or seconds > options.patience:
+            if reached <= CLOSE_ENOUGH or seconds > min(options.patience, 5 * quickest + 1):
                 break
+        quickest = min(quickest, seconds if reached <= CLOSE_ENOUGH else np.inf)
         entered.append(Contestant(f"{peer}, tol {tolerance:g}", partial(match.fit, make(tol=tolerance))))
         distances.append(reached)
         if seconds > 4:
@@ -131,7 +133,14 @@ def matches(kind: str, options: argparse.Namespace) -> Iterator[tuple[str, Match
         rows, columns = map(int, options.shape.split("x")) if options.shape else shape
         size = (rows, columns, kind, options.seed)
         x = power_law(*size) if model.startswith("sparse") else make_problem(*size).x
-        yield f"{model}, {rows:,} x {columns:,}, {kind}", make(x, np.random.default_rng(options.seed + 1))
+        match = make(x, random := np.random.default_rng(options.seed + 1))
+        if kind == "weighted":
+            weights = random.exponential(size=rows)
+            match.weights = (weights / weights.mean()).astype(x.dtype)
+        if not options.all:
+            slow = ("sag", "saga", "primal", "glum") if "cv" in model or "sparse" in model else ()
+            match.peers = {name: peer for name, peer in match.peers.items() if not name.endswith(slow)}
+        yield f"{model}, {rows:,} x {columns:,}, {kind}", match
 
 
 def measurements(kind: str, options: argparse.Namespace) -> Iterator[list[Result]]:
@@ -180,7 +189,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--size", type=float, default=512, help="MiB of X (default 512)")
     parser.add_argument("--columns", default="32,256,2048")
-    parser.add_argument("--kinds", default="f32", help=f"any of {','.join(KINDS)}")
+    parser.add_argument("--kinds", default="f32", help=f"any of {','.join(KINDS)}; the last is for the models")
     parser.add_argument("--tasks", default="iteration,fit", help="any of iteration,fit,predict,models")
     parser.add_argument("--models", default=",".join([*MODELS, "fashion"]), help="any of %(default)s")
     parser.add_argument("--shape", help="ROWSxCOLUMNS for the models, in place of each one's own")

@@ -133,12 +133,12 @@ def test_bad_input_is_named(client, rows):
 
 @pytest.fixture
 def kill(monkeypatch, client):
-    """Kill a worker that holds partitions just before the fit's fifth question, and return the questions asked."""
+    """Kill a worker that holds partitions just before the fit's fourth question, and return the questions asked."""
     asked, ask = [], _cluster.Cluster.ask
 
     def ask_after_killing(self, request):
         asked.append(request)
-        if len(asked) == 5:
+        if len(asked) == 4:
             worker = max(self._homes, key=lambda worker: len(self._homes[worker]))
             os.kill(client.run(os.getpid, workers=[worker])[worker], signal.SIGKILL)
         return ask(self, request)
@@ -150,7 +150,7 @@ def kill(monkeypatch, client):
 def test_a_worker_killed_mid_fit_has_its_rows_made_again(rows, kill):
     x, y = rows[0], rows[1] > 0
     ours = downslope.LogisticRegression().fit(lazy(x), lazy(y))
-    assert len(kill) > 5
+    assert len(kill) > 4
     assert_allclose(
         ours.report_["objective"], downslope.LogisticRegression().fit(x, y).report_["objective"], rtol=1e-12
     )

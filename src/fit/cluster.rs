@@ -73,6 +73,17 @@ impl Trainer {
         Ok(Loaded { resident, offset, loss: self.loss, unreported: started.elapsed() })
     }
 
+    /// The theta that fits the sample alone, if it has one. Starting there saves the cluster its first few passes.
+    pub(super) fn fit_of_sample(&self, resident: &Resident<'_>) -> Option<Vec<f64>> {
+        let mut alone = Resident::of(resident.task.alone(), resident.survey.clone(), resident.cpu, Precision::F32);
+        let quick = self.clone().max_iter(30).precision(Precision::F32);
+        let mut objective = quick.objective(&mut alone, Units::Balanced);
+        let solved = quick.solve(&mut objective, Solver::Auto, None, None, &mut |_| self.interruption.flow()).ok()?;
+        let mut theta = solved.stop.is_convergence().then(|| objective.units.to_scaled(&solved.parameters))?;
+        objective.clear_inactive(&mut theta);
+        Some(theta)
+    }
+
     /// The `sample`, in the units of `all` rows.
     fn on_sample(&self, sample: &[Rows], all: &PartSurvey, schema: &Schema, cpu: Cpu) -> Result<Resident<'static>> {
         let joined = |field: fn(&Rows) -> &[f64]| sample.iter().flat_map(field).copied();

@@ -148,8 +148,11 @@ impl Trainer {
         observer: &mut dyn FnMut(&Iteration<'_>) -> ControlFlow<()>,
     ) -> Result<Run> {
         let task = resident.task.clone();
+        let is_remote = task.whole.is_some() && solver == Solver::Auto && !self.is_least_squares();
+        let of_sample = (is_remote && self.init.is_none()).then(|| self.fit_of_sample(resident)).flatten();
         let mut objective = self.objective(resident, if rate.is_some() { Units::Given } else { Units::Balanced });
-        let (units, start, mut history) = (objective.units.clone(), self.start(&objective, schema)?, Vec::new());
+        let (units, start, mut history) =
+            (objective.units.clone(), self.start(&objective, schema)?.or(of_sample), Vec::new());
         let solved = self.solve(&mut objective, solver, start, rate, &mut |progress: &Progress| {
             let parameters = progress.theta.as_ref().map(|theta| units.to_original(theta));
             observer(&Iteration {

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use super::ranking::Ranking;
 use crate::problem::{Link, Loss, log_softmax};
 use crate::rounded;
 
@@ -80,7 +81,7 @@ struct Errors {
     absolute: f64,
 }
 
-/// Adds up [`Metrics`] a row at a time, in bounded memory. Past two million rows, the AUC is good to about 1e-5.
+/// Adds up [`Metrics`] a row at a time, in bounded memory.
 #[derive(Clone, Debug)]
 pub struct Tally {
     loss: Loss,
@@ -91,8 +92,7 @@ pub struct Tally {
     /// Some score, and the losses of giving it to every row.
     constant: (f64, f64),
     hits: f64,
-    /// Each row's score and weight, which is negative for the earlier class.
-    ranked: Vec<(f64, f64)>,
+    ranking: Ranking,
 }
 
 impl Tally {
@@ -106,7 +106,7 @@ impl Tally {
             errors: Vec::new(),
             constant: (0.0, 0.0),
             hits: 0.0,
-            ranked: Vec::new(),
+            ranking: Ranking::default(),
         }
     }
 
@@ -125,10 +125,7 @@ impl Tally {
             Link::Logit if target > 1.0 => self.losses = f64::INFINITY,
             Link::Logit => {
                 self.losses += weight * self.loss.terms(score, target).value;
-                self.ranked.push((score, weight * (2.0 * target - 1.0)));
-                if self.ranked.len() == 1 << 21 {
-                    pool_neighbours(&mut self.ranked);
-                }
+                self.ranking.add(score, target > 0.0, weight);
             }
             Link::Softmax => {
                 let mut logarithms = scores.to_vec();
@@ -158,10 +155,10 @@ impl Tally {
     }
 
     /// The metrics of those rows, of which there must be one.
-    pub fn metrics(mut self) -> Metrics {
+    pub fn metrics(self) -> Metrics {
         let of_loss = Metrics::of_loss(self.loss, self.losses / self.weight);
         if self.loss.classifies() {
-            return Metrics { accuracy: Some(self.hits / self.weight), auc: auc(&mut self.ranked), ..of_loss };
+            return Metrics { accuracy: Some(self.hits / self.weight), auc: self.ranking.auc(), ..of_loss };
         }
         let of_errors = Metrics::of_errors(
             self.errors.iter().map(|errors| (errors.squared / self.weight, errors.spread / self.weight)),
@@ -188,32 +185,4 @@ pub(crate) fn likeliest(scores: &[f64]) -> usize {
         &[score] => usize::from(score > 0.0),
         _ => (1..scores.len()).fold(0, |best, class| if scores[class] > scores[best] { class } else { best }),
     }
-}
-
-/// Makes ties of scores that are next to each other, in runs of about equal weight.
-fn pool_neighbours(ranked: &mut Vec<(f64, f64)>) {
-    ranked.sort_unstable_by(|a, b| a.0.total_cmp(&b.0));
-    let most = ranked.iter().map(|row| row.1.abs()).sum::<f64>() / f64::from(1 << 17);
-    let (mut pooled, mut weight) = (Vec::<(f64, f64)>::new(), f64::INFINITY);
-    for &(score, signed) in &*ranked {
-        if weight + signed.abs() > most && pooled.last().is_none_or(|last| last.0 != score) {
-            pooled.extend([(score, 0.0); 2]);
-            weight = 0.0;
-        }
-        let at = pooled.len() - 1 - usize::from(signed < 0.0);
-        (pooled[at].1, weight) = (pooled[at].1 + signed, weight + signed.abs());
-    }
-    *ranked = pooled;
-}
-
-fn auc(ranked: &mut [(f64, f64)]) -> Option<f64> {
-    ranked.sort_unstable_by(|a, b| a.0.total_cmp(&b.0));
-    let (mut earlier, mut later, mut ordered) = (0.0, 0.0, 0.0);
-    for tied in ranked.chunk_by(|a, b| a.0 == b.0) {
-        let [of_earlier, of_later] =
-            [-1.0, 1.0].map(|side| tied.iter().map(|row| (side * row.1).max(0.0)).sum::<f64>());
-        ordered += of_later * (earlier + of_earlier / 2.0);
-        (earlier, later) = (earlier + of_earlier, later + of_later);
-    }
-    (earlier * later > 0.0).then(|| ordered / (earlier * later))
 }

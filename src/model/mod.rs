@@ -3,6 +3,7 @@
 mod file;
 mod metrics;
 mod predict;
+mod ranking;
 
 pub(crate) use metrics::likeliest;
 pub use metrics::{Metrics, Tally};

@@ -113,6 +113,12 @@ impl<'a> Task<'a> {
         if self.loss.link() == Link::Identity { 1.0 } else { self.loss_unit }
     }
 
+    /// The task of the rows that are here, as if there were no others.
+    pub fn alone(&self) -> Task<'_> {
+        let (units, target_centres) = (self.units.clone(), self.target_centres.clone());
+        Task { data: self.data.view(), whole: None, units, target_centres, ..*self }
+    }
+
     /// The rows whose weight is above 0.
     pub fn counted_rows(&self) -> usize {
         self.whole.map_or(self.data.counted_rows(), |whole| whole.rows)

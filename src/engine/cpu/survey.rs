@@ -41,6 +41,7 @@ impl Importance {
     }
 }
 
+#[derive(Clone)]
 pub(crate) struct Survey {
     pub statistics: Statistics,
     pub importance: Vec<Importance>,

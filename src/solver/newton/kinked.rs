@@ -71,7 +71,16 @@ impl Kinked {
             let can_be_resolved = precision == Precision::F32 && curvature.sample.rows.len() > features.len();
             let single = if can_be_resolved { Some(blocks(Precision::F32)?) } else { None };
             let single = single.filter(|blocks| blocks.iter().all(|block| is_resolved(threads, block.as_ref())));
-            (form, single.is_some(), Lasso::of_blocks(single.or_else(|| blocks(Precision::F64))?, threads))
+            let (suits_f32, mut blocks) = (single.is_some(), single.or_else(|| blocks(Precision::F64))?);
+            // Nothing resists a shift of all classes' intercepts, along which rounding would ask for long steps.
+            let intercepts = || (features.len()..variables.len()).step_by(features.len() + 1);
+            for (a, b) in intercepts()
+                .flat_map(|a| intercepts().map(move |b| (a, b)))
+                .filter(|_| outputs > 1 && form == Form::Whole)
+            {
+                blocks[0][(a, b)] += usual;
+            }
+            (form, suits_f32, Lasso::of_blocks(blocks, threads))
         } else {
             let (_, mut shared) = objective.moments(&curvature.of_all());
             curvature.missing.iter().for_each(|&(j, variance)| shared[j] += usual * variance);
