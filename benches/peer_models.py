@@ -37,12 +37,14 @@ class Match:
     penalty: Callable[[Any], tuple[float, float]]
     #: For a search: the plain estimator at that choice, whose fit is the optimum.
     refit: Callable[[Any], Any] | None = None
+    #: For a search: how much higher our held-out loss is at an estimator's choice than at the best.
+    regret: Callable[[Any, Any], float] = lambda ours, fitted: 0.0
     #: Their mean is 1.
     weights: np.ndarray | None = None
 
     def fit(self, estimator: Any) -> Any:
         with warnings.catch_warnings(action="ignore"):
-            return estimator.fit(self.x, self.y, sample_weight=self.weights)
+            return estimator.fit(self.x, self.y, **({} if self.weights is None else {"sample_weight": self.weights}))
 
     def objective(self, fitted: Any, penalty: tuple[float, float]) -> float:
         """J, in float64."""
@@ -77,7 +79,9 @@ def solvers(estimator: Any, names: str, **options: Any) -> dict[str, Maker]:
 
 def signal(x: Any, outputs: int, spread: float, random: np.random.Generator, share: float = 1.0) -> np.ndarray:
     """Scores of this `spread` from a `share` of the columns."""
-    slopes = random.standard_normal((x.shape[1], outputs)) * (random.random((x.shape[1], 1)) < share)
+    slopes = random.standard_normal((x.shape[1], outputs)) * (
+        np.arange(x.shape[1])[:, np.newaxis] % round(1 / share) == 0
+    )
     scores = x @ slopes.astype(x.dtype)
     return np.asarray((scores - scores.mean(axis=0)) * (spread / scores.std(axis=0)))
 
@@ -128,6 +132,10 @@ def lasso(x: np.ndarray, random: np.random.Generator) -> Match:
     return Match(x, y, "squared", downslope.Lasso(l1), peers | glum("normal", l1, 1), lambda _: (l1, 0))
 
 
+def excess(losses: np.ndarray, grid: np.ndarray, chosen: float) -> float:
+    return float(losses[np.abs(np.log(grid / chosen)).argmin()] / losses.min() - 1)
+
+
 def lasso_search(x: np.ndarray, random: np.random.Generator) -> Match:
     peers: dict[str, Maker] = {"scikit-learn": partial(linear_model.LassoCV, max_iter=100_000, n_jobs=-1)}
     if find_spec("glum"):
@@ -136,7 +144,14 @@ def lasso_search(x: np.ndarray, random: np.random.Generator) -> Match:
         peers["glum"] = lambda tol: Search(l1_ratio=1, n_alphas=100, min_alpha_ratio=1e-3, cv=5, gradient_tol=tol)
     y = few_causes(x, random)
     return Match(
-        x, y, "squared", downslope.LassoCV(), peers, lambda f: (f.alpha_, 0), lambda f: downslope.Lasso(f.alpha_)
+        x,
+        y,
+        "squared",
+        downslope.LassoCV(),
+        peers,
+        lambda f: (f.alpha_, 0),
+        lambda f: downslope.Lasso(f.alpha_),
+        lambda ours, f: excess(ours.mse_path_.mean(axis=1), ours.alphas_, f.alpha_),
     )
 
 
@@ -150,6 +165,7 @@ def logistic_search(x: np.ndarray, random: np.random.Generator) -> Match:
         solvers(linear_model.LogisticRegressionCV, "lbfgs newton-cg newton-cholesky", **options),
         lambda fitted: (0, 1 / (fitted.C_ * len(x))),
         lambda fitted: downslope.LogisticRegression(C=fitted.C_),
+        lambda ours, fitted: excess(-ours.scores_.mean(axis=(0, 1)), ours.Cs_, fitted.C_),
     )
 
 

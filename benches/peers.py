@@ -100,7 +100,8 @@ def time_match(name: str, match: Match, options: argparse.Namespace) -> list[Res
     def distance(fitted: object) -> float:
         penalty = match.penalty(fitted)
         best = match.objective(match.fit(match.refit(fitted)), penalty) if match.refit else optimum
-        return match.objective(fitted, penalty) / best - 1
+        # A search must also choose well: within 1e-4 of the lowest held-out loss.
+        return max(match.objective(fitted, penalty) / best - 1, match.regret(match.ours, fitted) / 100 or -1)
 
     entered, distances = [Contestant("downslope", partial(match.fit, match.ours))], [distance(match.ours)]
     slow: dict[str, float] = {}

@@ -133,7 +133,7 @@ def test_pandas_types_in_parquet(command, tmp_path):
     assert fit["coefficients"] == pytest.approx({"wait": 2, "g=7": 5})
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/scaling.md"])
 def test_the_snippets_in_the_docs_run(page, penguins, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     snippets = re.findall(r"```python\n(.*?)```", (penguins.parents[1] / page).read_text(encoding="utf-8"), re.DOTALL)

@@ -73,3 +73,22 @@ def test_many_threads_fit_at_once(device, request):
 
     with ThreadPoolExecutor(4) as pool:
         assert_array_equal(list(pool.map(fit, range(12))), [fit(alpha) for alpha in range(12)])
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.parametrize("device", ["cpu", "gpu"])
+def test_a_thousand_fits_leave_memory_and_threads_flat(device, request):
+    if device == "gpu":
+        request.getfixturevalue("gpu")
+    script = f"""
+    from scipy.sparse import csr_array
+    from downslope import LogisticRegression
+    dense, labels = np.ascontiguousarray(x[:2000, :20]), y[:2000] > 0
+    for turn in range(1200):
+        LogisticRegression(device="{device}").fit(csr_array(dense[:, :3]) if turn % 10 == 0 else dense, labels).report_
+        if turn in (199, 1199):
+            print(open("/proc/self/statm").read().split()[1], len(os.listdir("/proc/self/task")))
+    """
+    pages, threads, later_pages, later_threads = map(int, run(script))
+    assert later_pages - pages < 1000
+    assert later_threads == threads

@@ -126,7 +126,8 @@ impl Curvature {
         if outputs.len() == 1 {
             return source.gram(&self.of_output(outputs.start, source.size()));
         }
-        let (size, probability) = (source.size(), |i: usize, class: usize| self.scores[i * self.outputs + class].exp());
+        let (size, probabilities) = (source.size(), Vec::from_iter(self.scores.iter().map(|score| score.exp())));
+        let probability = |i: usize, class: usize| probabilities[i * self.outputs + class];
         let mut hessian = Mat::zeros(outputs.len() * size, outputs.len() * size);
         // Each pair of classes resists the difference of their scores.
         for (a, b) in outputs.flat_map(|a| (0..a).map(move |b| (a, b))) {

@@ -107,14 +107,18 @@ impl Hessian {
     }
 
     /// The factors by Woodbury's identity, for a `curvature` of every row, if the penalty allows.
-    pub fn of_few_rows(objective: &LinearObjective<'_, '_>, curvature: &Curvature) -> Option<Self> {
-        let outputs = curvature.means.len();
-        let dual = |output| {
-            Some(Box::new(Dual::new(objective, &curvature.of_output(output, usize::MAX >> 8))?) as Box<dyn Factor>)
+    pub fn of_few_rows(objective: &LinearObjective<'_, '_>, curvature: &Curvature, is_slow: bool) -> Option<Self> {
+        let (outputs, dual) =
+            (curvature.means.len(), |sample| Some(Box::new(Dual::new(objective, &sample)?) as Box<dyn Factor>));
+        let (form, factors) = match outputs {
+            1 => (Form::Whole, vec![dual(curvature.of_all())?]),
+            _ if !is_slow => (Form::Shared, vec![dual(curvature.of_all())?]),
+            _ => (
+                Form::ByOutput,
+                (0..outputs).map(|k| dual(curvature.of_output(k, usize::MAX >> 8))).collect::<Option<_>>()?,
+            ),
         };
-        let (factors, scales) = ((0..outputs).map(dual).collect::<Option<_>>()?, vec![1.0; outputs]);
-        let form = if outputs == 1 { Form::Whole } else { Form::ByOutput };
-        Some(Self { form, suits_f32: false, grams: Vec::new(), basis: None, factors, scales })
+        Some(Self { form, suits_f32: false, grams: Vec::new(), basis: None, factors, scales: vec![1.0; outputs] })
     }
 
     /// Factors the Gram matrices with the objective's present penalty. If it `must`, it damps them

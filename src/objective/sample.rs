@@ -7,6 +7,22 @@ use crate::engine::Resident;
 use crate::engine::cpu::{Importance, Sample};
 use crate::problem::Task;
 
+const FLOPS_A_BYTE: f64 = 6.0;
+
+/// In bytes. With many outputs, the arithmetic takes longer than the reading.
+fn pass_cost(task: &Task<'_>) -> f64 {
+    let flops = 4.0 * task.data.rows() as f64 * task.width() as f64 * task.outputs() as f64;
+    (task.data.x.bytes() as f64).max(flops / FLOPS_A_BYTE)
+}
+
+/// What one factor of so many `rows` and `columns` costs, in passes. Beside one over a cluster, that is nothing.
+pub(crate) fn factor_cost(task: &Task<'_>, rows: usize, columns: usize) -> f64 {
+    let (short, long) = (rows.min(columns) as f64, rows.max(columns) as f64);
+    let flops = short * short * (long + short / 3.0);
+    let cost = sparse_factor_cost(task, columns).unwrap_or(flops / FLOPS_A_BYTE / pass_cost(task));
+    if task.whole.is_some() { 0.0 } else { cost }
+}
+
 /// The cheapest way to a given accuracy.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Plan {
@@ -21,9 +37,8 @@ impl Plan {
     /// Costs are in bytes of a pass, and ignore the machine, so that results do not depend on it.
     /// The sample's first `columns` are factored `factorings` times.
     pub fn new(task: &Task<'_>, columns: usize, factorings: f64, tolerance: f64) -> Self {
-        const FLOPS_A_BYTE: f64 = 6.0;
         let (n, d, read) = (task.data.rows() as f64, columns as f64 + 1.0, task.data.x.bytes() as f64);
-        let pass = read.max(4.0 * n * task.width() as f64 * task.outputs() as f64 / FLOPS_A_BYTE);
+        let pass = pass_cost(task);
         let sampled_row = factorings * (d * d / FLOPS_A_BYTE + 4.0 * read / n + 600.0);
         let plan = |passes: usize| {
             let rate = (tolerance / 8.0).powf(1.0 / passes as f64);

@@ -3,6 +3,7 @@
 mod adapter;
 mod auto;
 mod command;
+mod corruption;
 mod descent;
 mod errors;
 mod files;

@@ -4,11 +4,10 @@ use approx::{assert_abs_diff_eq, assert_relative_eq};
 use downslope::{Dataset, Device, Error, Loss, Matrix, Model, Notice, Solver, Trainer};
 use ndarray::{Array1, Array2, aview1};
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 use sprs::CsMat;
 
 use crate::losses::drawn;
-use crate::support::{Folder, Problem, devices, gpu, normal};
+use crate::support::{Folder, Problem, devices, gpu, normal, seeded};
 
 fn thinned(seed: u64, rows: usize, columns: usize, threshold: f64) -> Array2<f64> {
     normal(seed, rows, columns).mapv(|value| if value > threshold { value } else { 0.0 })
@@ -34,7 +33,7 @@ fn check_equal(problem: &Problem, trainer: &Trainer, devices: Vec<Device>, epsil
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 60, rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..ProptestConfig::default() })]
+    #![proptest_config(seeded(60))]
 
     #[test]
     fn sparse_equals_dense(

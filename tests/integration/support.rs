@@ -6,6 +6,7 @@ use std::process::{Command, Output};
 use downslope::{Dataset, Device, Fit, Real, Trainer};
 use faer::Mat;
 use ndarray::{Array1, Array2, Axis, aview1};
+use proptest::test_runner::{Config as ProptestConfig, RngSeed};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 
@@ -16,6 +17,12 @@ pub fn devices() -> Vec<Device> {
 
 pub fn gpu() -> Option<Device> {
     crate::adapter::first_or_skip(downslope::adapters()).map(|_| Device::Gpu)
+}
+
+/// `DOWNSLOPE_FUZZ=100` runs a hundred times the cases.
+pub fn seeded(cases: u32) -> ProptestConfig {
+    let cases = cases * std::env::var("DOWNSLOPE_FUZZ").map_or(1, |times| times.parse().unwrap());
+    ProptestConfig { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() }
 }
 
 /// Standard normal numbers.

@@ -6,8 +6,6 @@ mod adapter;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
-use wgpu::naga;
-
 use super::shaders::{Control, Plan, Shader, ShardHeader, Variable};
 use super::variant::Kernel;
 use super::{Gpu, GpuEngine, Layout, Variant, adapters};
@@ -267,34 +265,122 @@ fn a_device_lost_before_the_upload_is_an_error_unless_the_cpu_may_take_over() {
 }
 
 #[test]
+fn a_device_lost_during_the_upload_is_an_error_unless_the_cpu_may_take_over() {
+    let data = synthetic::regression::<f32>(1_000_000, 20, 1, cpu().threads);
+    for may_fall_back in [true, false] {
+        let Some(gpu) = open().map(Arc::new) else { return };
+        let allocated = || gpu.device.generate_allocator_report().map(|report| report.total_allocated_bytes);
+        if allocated().is_none() {
+            return eprintln!("skipped: this backend does not report its memory");
+        }
+        let trainer = Trainer::new().device(Device::Cpu);
+        let resident = trainer.load(&data).unwrap().resident;
+        let moved = std::thread::scope(|scope| {
+            let upload = scope.spawn(|| resident.moved_to(Ok(vec![Arc::clone(&gpu)]), usize::MAX, may_fall_back));
+            // X is allocated before its first piece is filled.
+            while allocated() < Some(80_000_000) && !upload.is_finished() {
+                std::thread::yield_now();
+            }
+            gpu.device.destroy();
+            upload.join().unwrap()
+        });
+        // On a busy machine the upload may have won the race, and the first pass then meets the loss.
+        let outcome = moved.and_then(|resident| {
+            let mut loaded = trainer.load(&data)?;
+            loaded.resident = resident;
+            trainer.fit_loaded(&mut loaded, |_| ControlFlow::Continue(()))
+        });
+        match may_fall_back {
+            true => approx::assert_relative_eq!(
+                outcome.unwrap().report.objective,
+                trainer.fit(&data).unwrap().report.objective,
+                max_relative = 1e-6
+            ),
+            false => assert!(matches!(outcome, Err(Error::Gpu(_))), "{outcome:?}"),
+        }
+    }
+}
+
+#[test]
 fn a_refused_allocation_is_an_error_and_the_device_goes_on_working() {
     let Some(gpu) = open().map(Arc::new) else { return };
     assert!(matches!(gpu.guard(|| Ok(gpu.storage(1 << 46))), Err(Error::Gpu(_))));
     check(&gpu, Variant::choose(3, 1, gpu.abilities), &problem::<f32>(100, 3, false, false));
 }
 
-fn validated(shader: &Shader) -> naga::Module {
+fn validated(shader: &Shader) -> (naga::Module, naga::valid::ModuleInfo) {
     let module = naga::front::wgsl::parse_str(&shader.source).unwrap();
-    naga::valid::Validator::new(naga::valid::ValidationFlags::all(), naga::valid::Capabilities::SUBGROUP)
-        .validate(&module)
-        .unwrap();
-    module
+    let mut validator =
+        naga::valid::Validator::new(naga::valid::ValidationFlags::all(), naga::valid::Capabilities::SUBGROUP);
+    let info = validator.validate(&module).unwrap();
+    (module, info)
+}
+
+/// Translates the entry point of `shader` for Vulkan, Metal and DirectX.
+fn translate(shader: &Shader) {
+    use naga::back::{hlsl, msl, spv};
+    let (module, info) = validated(shader);
+    let (shader_stage, entry_point) = (naga::ShaderStage::Compute, shader.entry_point.to_owned());
+    let words = spv::write_vec(
+        &module,
+        &info,
+        &spv::Options::default(),
+        Some(&spv::PipelineOptions { shader_stage, entry_point }),
+    );
+    assert!(words.unwrap().len() > 50);
+
+    let for_metal = msl::Options { lang_version: (2, 4), ..Default::default() };
+    let (metal, named) = msl::write_string(&module, &info, &for_metal, &Default::default()).unwrap();
+    assert!(metal.contains("kernel void") && named.entry_point_names.iter().all(Result::is_ok));
+
+    let (mut text, for_directx) =
+        (String::new(), hlsl::Options { shader_model: hlsl::ShaderModel::V6_0, ..Default::default() });
+    let named = hlsl::Writer::new(&mut text, &for_directx, &Default::default()).write(&module, &info, None).unwrap();
+    assert!(text.contains("numthreads") && named.entry_point_names.iter().all(Result::is_ok));
 }
 
 #[test]
-fn every_variant_is_valid_wgsl() {
-    let abilities = super::variant::Abilities { max_threads: 1024, subgroups: true };
-    for columns in [1, 33, 1000, 16_384, 100_000] {
-        for variant in Variant::all(columns, abilities) {
-            assert!(!validated(&Shader::gradient(squared(variant, columns))).entry_points.is_empty());
+fn every_shader_translates_to_spirv_msl_and_hlsl() {
+    let mut shaders = vec![
+        Shader::reduce(256),
+        Shader::update(64),
+        Shader::stop(1024),
+        Shader::read(256, 4),
+        Shader::sparse_product(256, 1792),
+    ];
+    for subgroups in [false, true] {
+        let abilities = super::variant::Abilities { max_threads: 1024, subgroups };
+        let mut layouts = Vec::new();
+        for columns in [1, 33, 1000, 16_384, 100_000] {
+            layouts.extend(Variant::all(columns, abilities).into_iter().map(|variant| squared(variant, columns)));
+        }
+        for (loss, outputs) in losses(&[3, 70]) {
+            for variant in [Variant::choose(33, outputs, abilities), Variant::sparse(abilities)] {
+                layouts.push(Layout {
+                    variant,
+                    columns: 33,
+                    outputs,
+                    loss: loss.name(),
+                    softmax: loss == Loss::Multinomial,
+                });
+            }
+        }
+        for layout in layouts {
+            shaders.push(Shader::gradient(layout));
+            match layout.variant.kernel {
+                Kernel::Split | Kernel::Sparse => shaders.push(Shader::residuals(layout)),
+                Kernel::Matrix { .. } => shaders.extend([Shader::scores(layout), Shader::normalise(layout)]),
+                Kernel::Tile { .. } | Kernel::Row => {}
+            }
         }
     }
+    std::collections::HashSet::<&Shader>::from_iter(&shaders).into_iter().for_each(translate);
 }
 
 #[test]
 fn the_host_lays_structs_out_as_the_shaders_do() {
     let variant = Variant { kernel: Kernel::Row, threads: 64, subgroups: false, groups: 1 };
-    let modules = [Shader::stop(64), Shader::gradient(squared(variant, 1))].map(|shader| validated(&shader));
+    let modules = [Shader::stop(64), Shader::gradient(squared(variant, 1))].map(|shader| validated(&shader).0);
     // Every field takes four bytes, so equal names in equal order are equal layouts.
     let check = |name: &str, host: &dyn std::fmt::Debug, size: usize| {
         let types = modules.iter().flat_map(|module| module.types.iter());

@@ -55,7 +55,10 @@ impl Newton<'_, '_, '_> {
         self.ending.recent.insert(0, self.proposal.gain);
         self.ending.recent.truncate(2);
         let steps = leg.steps;
-        if !self.local.is_slow && self.local.form() != Form::Whole && self.at.iteration > 2 * self.local.passes + 4 {
+        if !self.local.is_slow
+            && self.local.form() != Form::Whole
+            && self.at.iteration > (2 * self.local.passes + 4).max(self.local.cost as usize / 3)
+        {
             self.local.is_slow = true;
             return self.rebuild(false);
         }
@@ -74,11 +77,20 @@ impl Newton<'_, '_, '_> {
         let is_slow = steps > 2 * self.local.passes + 4 && (drift > 0.0 || self.can_enlarge());
         let is_cheap =
             self.accuracy == Accuracy::LastDigit && self.local.form() == Form::Whole && self.at.theta.len() <= 32;
-        if is_slow || drift > if is_cheap { 0.02 } else { 0.25 } || self.leg.is_rough && drift < 0.1 {
+        let is_outdated = drift > if is_cheap { 0.02 } else { 0.25 } || self.leg.is_rough && drift < 0.1;
+        // Steps that a penalty keeps safe may be cheaper than a better model would be.
+        let is_due =
+            self.objective.definition.penalty.l2 == 0.0 || !self.is_dear() || 6.0 * steps as f64 >= self.local.cost;
+        if (is_slow || is_outdated) && is_due {
             self.local.enlargements += i32::from(is_slow && self.can_enlarge());
             self.rebuild(drift > 0.4)?;
         }
         Ok(())
+    }
+
+    /// Whether the rows are so few that the model takes all of them, and dozens of passes to make.
+    fn is_dear(&self) -> bool {
+        self.local.cost > 20.0 && !self.can_enlarge()
     }
 
     fn can_enlarge(&self) -> bool {
@@ -186,7 +198,12 @@ impl Newton<'_, '_, '_> {
                 if !self.objective.is_quadratic() {
                     let audit = self.audit();
                     let is_bounded = form != Form::Whole && !self.objective.definition.penalty.is_zero();
-                    if audit.is_stale && !is_fresh && !is_bounded {
+                    let has_ridge = self.objective.definition.penalty.l2 > 0.0;
+                    let is_doubted = audit.is_stale && !is_fresh && !is_bounded;
+                    if is_doubted && !(has_ridge && self.objective.distance_bound(&self.at.gradient) <= allowed) {
+                        if has_ridge && self.is_dear() && !is_stuck {
+                            return Ok(None);
+                        }
                         self.rebuild(false)?;
                         continue;
                     }
@@ -202,7 +219,10 @@ impl Newton<'_, '_, '_> {
                         }
                     }
                 }
-                if self.accuracy != Accuracy::LastDigit {
+                // The last digits take half as many steps again, which shows on all but the smallest problems.
+                if self.accuracy != Accuracy::LastDigit
+                    || self.objective.resident.task.data.rows() * self.at.theta.len() > 1 << 17
+                {
                     return Ok(Some(optimum));
                 }
                 self.ending.polish = Some(12);

@@ -68,7 +68,7 @@ impl Kinked {
                 let span = if form == Form::Whole { outputs } else { 1 };
                 (0..outputs).step_by(span).map(|k| curvature.hessian(&source, k..k + span)).collect::<Option<Vec<_>>>()
             };
-            let can_be_resolved = precision == Precision::F32 && curvature.sample.rows.len() > features.len();
+            let can_be_resolved = precision == Precision::F32 && curvature.sample.rows.len() > 2 * features.len();
             let single = if can_be_resolved { Some(blocks(Precision::F32)?) } else { None };
             let single = single.filter(|blocks| blocks.iter().all(|block| is_resolved(threads, block.as_ref())));
             let (suits_f32, mut blocks) = (single.is_some(), single.or_else(|| blocks(Precision::F64))?);

@@ -4,7 +4,7 @@ use super::Proposal;
 use super::kinked::Kinked;
 use crate::Result;
 use crate::data::Precision;
-use crate::objective::sample::{Plan, sparse_factor_cost};
+use crate::objective::sample::{Plan, factor_cost, sparse_factor_cost};
 use crate::objective::{Curvature, Form, Hessian, LinearObjective, Span};
 use crate::problem::vector::{dot, update};
 use crate::problem::{Caution, Iterate, Task};
@@ -25,6 +25,8 @@ pub(super) struct Local {
     pub span: Option<Span>,
     /// The passes that the sample was sized for.
     pub passes: usize,
+    /// What making the model anew would cost, in passes.
+    pub cost: f64,
     /// How often the sample has been made larger than planned.
     pub enlargements: i32,
     /// Whether steps have ever taken much longer than planned.
@@ -103,6 +105,10 @@ impl Local {
         let rows = if rows > task.data.rows() / 2 { task.data.rows() } else { rows };
         (self.passes, self.seed, self.model) = (plan.passes, self.seed.wrapping_add(1), None);
         self.damping = caution.damping;
+        self.cost = match Form::affordable(&task, columns, self.is_slow) {
+            Form::Diagonal => 0.0,
+            form => factor_cost(&task, rows, columns) * if form == Form::Shared { 1.0 } else { task.outputs() as f64 },
+        };
         let draw = |objective: &mut LinearObjective<'_, '_>, span: Option<&Span>| {
             let pinned = span.map_or(&[][..], |span| &span.rows.telling_rows);
             Curvature::draw(objective, &at.theta, (rows, self.seed), pinned, caution)
@@ -129,7 +135,7 @@ impl Local {
                 && 2 * count < columns
                 && count * columns * task.outputs() <= 1 << 27
                 && count <= 2048;
-            let mut hessian = is_wide.then(|| Hessian::of_few_rows(objective, &self.curvature)).flatten();
+            let mut hessian = is_wide.then(|| Hessian::of_few_rows(objective, &self.curvature, self.is_slow)).flatten();
             for precision in [Precision::F32, Precision::F64].into_iter().filter(|&own| own >= precision) {
                 hessian =
                     hessian.or_else(|| Hessian::new(objective, &self.curvature, form, precision, self.span.as_ref()));
