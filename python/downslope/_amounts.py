@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 from sklearn.metrics import d2_tweedie_score
 
 from ._estimator import WithStdErrors, check_number, parameters
+from ._lazy import computed
 from ._regressor import LinearRegressor
 from ._search import Penalty
 
@@ -30,7 +31,7 @@ class _Deviance(_Penalised):
         self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None, *, offset: ArrayLike | None = None
     ) -> float:
         """Return D², the share of the deviance that the model explains."""
-        predictions = self.predict(X, offset=offset)
+        y, predictions, sample_weight = computed(y, self.predict(X, offset=offset), sample_weight)
         return float(d2_tweedie_score(np.asarray(y), predictions, sample_weight=sample_weight, power=self._power()))
 
     def __sklearn_tags__(self) -> Any:

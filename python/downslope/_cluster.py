@@ -144,7 +144,9 @@ class Cluster:
         """Run `work` once on each worker, over the partitions there. If one is lost, all start again."""
         if not self._client:
             return [work(self._partitions, 0, *arguments)]
-        while True:
+        import dask
+
+        for _ in range(1 + dask.config.get("distributed.scheduler.allowed-failures")):
             self._homes = self._homes or self._locate()
             tasks = [
                 self._client.submit(work, own, self._slots[worker], *arguments, workers=[worker], pure=False)
@@ -157,6 +159,7 @@ class Cluster:
                 if not all(task.done() for task in tasks):
                     self._client.cancel(tasks)
             self._homes = {}
+        raise _core.ClusterError("workers keep dying on the same step of the fit; they may need more memory")
 
     def _finish(self, tasks: list[Any]) -> bool:
         """Wait for `tasks`, and return whether their workers all lived to the end."""

@@ -47,6 +47,11 @@ def _counted(array: Any) -> Any:
     return array.copy().compute_chunk_sizes() if np.isnan(array.shape[0]) else array
 
 
+def computed(*values: Any) -> tuple[Any, ...]:
+    """Return `values`, with any lazy ones in memory."""
+    return tuple(value.compute() if is_lazy(value) else value for value in values)
+
+
 def lazily(method: _Method) -> _Method:
     """Let an estimator's `method` of X and an offset take Dask's collections, for which it returns a Dask array."""
 
@@ -60,7 +65,7 @@ def lazily(method: _Method) -> _Method:
         validate_data(
             self, X._meta if hasattr(X, "columns") else np.empty((0, X.shape[-1])), reset=False, skip_check_array=True
         )
-        unnamed, (x, offsets) = copy.copy(self), aligned(X, offset=offset)
+        unnamed, (x, offsets) = copy.deepcopy(self), aligned(X, offset=offset)
         vars(unnamed).pop("feature_names_in_", None)
         dtype = np.float32 if x.dtype == np.float32 else np.float64
         form = method(unnamed, np.zeros((1, x.shape[1]), dtype), offset=None if offset is None else 0)[:0]

@@ -13,7 +13,7 @@ from sklearn.utils.class_weight import compute_class_weight
 from ._arrays import as_classes, as_row_values, likeliest, responses
 from ._estimator import LinearEstimator, WithStdErrors, check_number, parameters
 from ._inputs import Data
-from ._lazy import lazily
+from ._lazy import computed, lazily
 from ._search import Paths, Penalty, Search
 
 
@@ -101,7 +101,8 @@ class _Classifier(ClassifierMixin, LinearEstimator):
         self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None, *, offset: ArrayLike | None = None
     ) -> float:
         """Return the accuracy on `X` and `y`."""
-        return float(accuracy_score(y, self.predict(X, offset=offset), sample_weight=sample_weight))
+        y, predictions, weights = computed(y, self.predict(X, offset=offset), sample_weight)
+        return float(accuracy_score(y, predictions, sample_weight=weights))
 
     def _link(self) -> str:
         return "logistic" if len(self.classes_) <= 2 else "multinomial"

@@ -12,7 +12,7 @@ from sklearn.utils import column_or_1d, get_tags
 from ._arrays import as_floats, responses
 from ._estimator import LinearEstimator
 from ._inputs import Data
-from ._lazy import lazily
+from ._lazy import computed, lazily
 from ._search import Penalty
 
 
@@ -67,7 +67,8 @@ class LinearRegressor(RegressorMixin, LinearEstimator):
         self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None, *, offset: ArrayLike | None = None
     ) -> float:
         """Return R² on `X` and `y`."""
-        return float(r2_score(y, self.predict(X, offset=offset), sample_weight=sample_weight))
+        y, predictions, weights = computed(y, self.predict(X, offset=offset), sample_weight)
+        return float(r2_score(y, predictions, sample_weight=weights))
 
     def _loss(self) -> tuple[str, float | None]:
         return "squared", None

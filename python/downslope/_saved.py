@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -29,8 +30,8 @@ class SavedModel:
         The name of each coefficient. A text column has one for each level, ``column=level``.
     target_ : str or list of str
     loss_ : str
-    classes_ : ndarray of str
-        It is empty unless the model classifies.
+    classes_ : ndarray
+        Numbers or booleans if all the labels spell one. It is empty unless the model classifies.
     """
 
     def __init__(self, model: _core.Model) -> None:
@@ -39,7 +40,7 @@ class SavedModel:
         self.intercept_: Any = intercepts.item() if len(intercepts) == 1 else intercepts
         self.feature_names_ = model.feature_names
         self.target_ = targets[0] if len(targets) == 1 else targets
-        self.loss_, self.classes_ = model.loss, np.array(model.classes, dtype=object)
+        self.loss_, self.classes_ = model.loss, _labels(model.classes)
 
     def __repr__(self) -> str:
         return f"<SavedModel of {self.target_!r} from {len(self.feature_names_)} features>"
@@ -49,11 +50,12 @@ class SavedModel:
 
         A frame is read as ``downslope predict`` reads a file: columns are matched by name, an unseen
         level gets its column's average effect and a warning, and a row with a gap gets NaN.
-        Labels come as text, as the file holds them, and None where there is a gap.
+        The label of such a row is None.
         """
         found = self._scores(X, offset)
         if self.classes_.size:
-            return np.where(np.isnan(found[:, 0]), np.array(None), self.classes_[likeliest(found)])
+            labels, gaps = self.classes_[likeliest(found)], np.isnan(found[:, 0])
+            return np.where(gaps, np.array(None), labels) if gaps.any() else labels
         return responses(found, self.loss_).reshape(len(found), *self.coef_.shape[:-1])
 
     def predict_proba(self, X: Any, *, offset: ArrayLike | None = None) -> NDArray[Any]:
@@ -66,7 +68,9 @@ class SavedModel:
         self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None, *, offset: ArrayLike | None = None
     ) -> float:
         """Return the accuracy on `X` and `y` if the model classifies, and otherwise R²."""
-        measure, y = (accuracy_score, np.asarray(y).astype(str)) if self.classes_.size else (r2_score, y)
+        measure, y = (
+            (accuracy_score, np.asarray(y).astype(self.classes_.dtype.type)) if self.classes_.size else (r2_score, y)
+        )
         return float(measure(y, self.predict(X, offset=offset), sample_weight=sample_weight))
 
     def _scores(self, X: Any, offset: ArrayLike | None) -> NDArray[Any]:
@@ -89,6 +93,16 @@ class SavedModel:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model again."""
         self._model.save(path)
+
+
+def _labels(names: list[str]) -> NDArray[Any]:
+    if names and all(name.lower() in ("true", "false") for name in names):
+        return np.array([name.lower() == "true" for name in names])
+    for kind in (int, float):
+        with suppress(ValueError):
+            if [str(value) for value in map(kind, names)] == names:
+                return np.array([kind(name) for name in names])
+    return np.array(names)
 
 
 def _gaps(column: Any) -> NDArray[np.bool_]:

@@ -97,6 +97,7 @@ def test_frames_keep_their_names_and_take_offsets(client, rows):
     assert list(ours.report_["coefficients"]) == list("abc")
     found = ours.predict(frame[list("abc")], offset=frame.d / 9).compute()
     assert_allclose(found, ours.predict(table[list("abc")], offset=table.d / 9))
+    assert_allclose(*(ours.score(t[list("abc")], t.claims, offset=t.d / 9) for t in (frame, table)))
     with pytest.raises(ValueError, match="feature names"):
         ours.predict(frame[list("cba")])
 
@@ -168,6 +169,12 @@ def test_rows_that_come_back_as_others_are_an_error(rows, kill):
     x = da.concatenate([da.from_delayed(unseeded(), (10_000, 5), float) for _ in range(4)])
     with pytest.raises(downslope.ClusterError, match="came out otherwise"):
         downslope.LogisticRegression(solver="gd").fit(x, rows[1] > 0)
+
+
+def test_a_step_that_kills_every_worker_is_given_up(client, rows, monkeypatch):
+    monkeypatch.setattr(_cluster, "_answer", lambda *_: os._exit(1))
+    with dask.config.set({"distributed.scheduler.allowed-failures": 1}), pytest.raises(downslope.ClusterError):
+        downslope.Ridge().fit(*map(lazy, rows))
 
 
 def test_a_cluster_with_no_worker_is_an_error(rows):

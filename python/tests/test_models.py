@@ -104,10 +104,12 @@ def test_logistic(data, weights, options, classes):
 
 
 @pytest.mark.parametrize("values", [[False, True], [-1, 1], [10.0, 50.0, 20.0], [-7, 2**60, 2**60 + 1]], ids=str)
-def test_labels_keep_their_type_and_are_sorted(data, values):
+def test_labels_keep_their_type_and_are_sorted(data, values, tmp_path):
     y = np.resize(values, 300)
     model = downslope.LogisticRegression().fit(data[0], y)
     assert_array_equal(model.classes_, np.unique(y), strict=True)
+    model.save(tmp_path / "model.json")
+    assert_array_equal(downslope.load(tmp_path / "model.json").predict(data[0]), model.predict(data[0]), strict=True)
     assert_allclose(
         model.predict_proba(data[0]),
         linear_model.LogisticRegression(tol=1e-8).fit(data[0], y).predict_proba(data[0]),

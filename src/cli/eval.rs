@@ -9,7 +9,7 @@ use super::input::Format;
 use super::output::{print, print_json, printable};
 use super::predict::Inputs;
 use crate::io::{Request, apply, check_row};
-use crate::{Error, Model, Tally};
+use crate::{Error, Model, Schema, Tally};
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  downslope eval model.json last_year.csv --json")]
@@ -36,6 +36,9 @@ pub fn run(Arguments { inputs, target, target_file, weights, json, format }: &Ar
     let model = Model::load(&inputs.model)?;
     let (loss, count) = (model.loss(), model.schema().targets.len());
     let mut numbers = if target.is_empty() { model.schema().targets.clone() } else { target.clone() };
+    if target.is_empty() && count == 1 && model.schema().has_entries() {
+        numbers = vec![Schema::LABEL.into()];
+    }
     if numbers.len() != count {
         return Err(
             Error::option("target", format!("must be given {count} times, once for each of the model's")).into()
@@ -61,7 +64,7 @@ pub fn run(Arguments { inputs, target, target_file, weights, json, format }: &Ar
     })?;
     let classes = &model.schema().classes[..model.schema().classes.len().min(12)];
     applied.notices.extend((strangers > 0).then(|| {
-        format!("{strangers} rows count as wrong, because their class is none of the model's, such as {classes:?}")
+        format!("{strangers} rows count as wrong, because their class is unknown to the model, whose own include {classes:?}")
     }));
     inputs.print_notes(&applied);
     if tally.rows() == 0 {

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::output::spreadsheet_safe;
-use crate::io::write_file;
+use crate::atomic::write_file;
 use crate::{Iteration, Schema};
 
 /// The iterations at one learning rate.

@@ -6,7 +6,8 @@ use std::path::PathBuf;
 use super::Status;
 use super::input::{Format, check_outputs};
 use super::output::{say, spreadsheet_safe};
-use crate::io::{Applied, Request, Unseen, apply, write_file};
+use crate::atomic::write_file;
+use crate::io::{Applied, Request, Unseen, apply};
 use crate::{Error, Model};
 
 /// The flags that `predict` and `eval` share.

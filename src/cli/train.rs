@@ -138,6 +138,13 @@ impl FitFlags {
 
 pub fn run(Arguments { data, columns, model, fit: flags, output, format }: &Arguments) -> anyhow::Result<Status> {
     let (trainer, loss) = (flags.apply(model.trainer()?)?.interrupt_when(Watch::is_interrupted), model.loss.loss()?);
+    if let Some(kind) = data.iter().find(|path| (*path == "robust" || *path == "classical") && !path.exists()) {
+        return Err(Error::option(
+            "std_errors",
+            format!("takes its kind after an equals sign: --std-errors={}", kind.display()),
+        )
+        .into());
+    }
     let inputs = || data.iter().chain(&columns.target_file);
     check_outputs([&output.output, &output.plot, &output.history].into_iter().flatten(), inputs())?;
     check_outputs([&output.plot, &output.history].into_iter().flatten(), &flags.init)?;
@@ -147,7 +154,10 @@ pub fn run(Arguments { data, columns, model, fit: flags, output, format }: &Argu
     let table = columns.read(data, &format.options(flags.threads), loss, model.is_penalised())?;
     let read_seconds = started.elapsed().as_secs_f64();
     table.notices.iter().for_each(|notice| _ = note(notice));
-    let (all, loss) = (table.dataset()?, loss.unwrap_or(table.usual_loss()));
+    let (all, is_guessed, loss) = (table.dataset()?, loss.is_none(), loss.unwrap_or(table.usual_loss()));
+    if is_guessed && loss == Loss::Squared && all.takes_two_values() {
+        note(&"the target has only two values; for a classifier, pass --loss logistic");
+    }
     if model.class_weights.is_some() && !loss.classifies() {
         return Err(Error::option("class_weights", "needs --loss logistic or multinomial").into());
     }
@@ -184,6 +194,9 @@ pub fn run(Arguments { data, columns, model, fit: flags, output, format }: &Argu
 
     let held_out =
         held_out.map(|rows| fit.model.evaluate(rows).map(|metrics| (rows.counted_rows(), metrics))).transpose()?;
+    if held_out.is_some_and(|(_, metrics)| metrics.log_loss == Some(f64::INFINITY)) {
+        note(&"every row of some rare class was held out, so the model lacks that class; try another --seed");
+    }
     let summary = Summary {
         fit: &fit,
         table: &table,
@@ -209,7 +222,9 @@ pub fn run(Arguments { data, columns, model, fit: flags, output, format }: &Argu
                 (_, Solver::Gd) => {
                     "use --solver auto, which needs no tuning; or try --standardize, --momentum, --decay or --max-iter"
                 }
-                (_, Solver::Auto) => "the columns are very nearly collinear; add a small --l2",
+                (_, Solver::Auto) => {
+                    "the columns are very nearly collinear, or some classes nearly separable; add a small --l2"
+                }
             };
             say("help", help);
             Status::NotConverged

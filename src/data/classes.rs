@@ -36,6 +36,14 @@ impl Classes {
     }
 }
 
+/// The position of `label` among `classes`, however a number or a truth value is spelt.
+pub(crate) fn find_class(classes: &[String], label: &str) -> Option<usize> {
+    let value =
+        |text: &str| text.parse::<f64>().ok().or_else(|| text.to_lowercase().parse::<bool>().ok().map(f64::from));
+    let by_value = || value(label).and_then(|wanted| classes.iter().position(|class| value(class) == Some(wanted)));
+    classes.iter().position(|class| class == label).or_else(by_value)
+}
+
 /// Adds `weight` to the entry of `value` in a sorted list.
 fn count(totals: &mut Vec<(f64, f64)>, value: f64, weight: f64) {
     let at = totals.partition_point(|entry| entry.0 < value);
@@ -60,7 +68,7 @@ impl Dataset<'_> {
             }
             ClassWeights::Given(given) => {
                 for (label, factor) in given {
-                    let Some(class) = classes.names.iter().position(|name| name == label) else {
+                    let Some(class) = find_class(&classes.names, label) else {
                         let known = &classes.names[..classes.names.len().min(12)];
                         let problem = format!("names {label:?}, which is no class; the classes include {known:?}");
                         return Err(Error::option("class_weights", problem));
@@ -75,6 +83,14 @@ impl Dataset<'_> {
         let weight = |row| self.given_weight(row) * factors[classes.number(self.y[0].get(row))];
         let weights = Array1::from_shape_fn(self.rows(), weight);
         self.with_weights(weights)
+    }
+
+    /// Whether there is one target, and it has just two values over more rows than that could happen on by chance.
+    #[cfg(feature = "cli")]
+    pub(crate) fn takes_two_values(&self) -> bool {
+        let targets = || (0..self.rows()).map(|row| self.y[0].get(row));
+        let (first, other) = (self.y[0].get(0), targets().find(|&target| target != self.y[0].get(0)));
+        self.y.len() == 1 && self.rows() > 10 && other.is_some_and(|other| targets().all(|y| y == first || y == other))
     }
 
     /// The label that `target` stands for: its name in the schema, or else the number itself.

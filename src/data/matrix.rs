@@ -186,6 +186,10 @@ impl<'a> Matrix<'a> {
     /// Fails on the first NaN or infinity. This is a slow scan: call it once a pass has shown one.
     pub(crate) fn check_finite(&self) -> crate::Result<()> {
         let Some(index) = self.values.first_not_finite(self.pager) else { return Ok(()) };
+        // A slice of sparse rows has the values of the others too, which are not its concern.
+        if self.pattern.as_ref().is_some_and(|own| !(own.starts[0]..own.starts[self.rows]).contains(&index)) {
+            return Ok(());
+        }
         let (row, column) = match (&self.pattern, self.order) {
             (Some(pattern), _) => (pattern.starts.partition_point(|&start| start <= index) - 1, pattern.column(index)),
             (None, Order::RowMajor) => (index / self.columns, index % self.columns),

@@ -15,7 +15,7 @@ mod vector;
 
 pub(crate) use centring::{Centring, SparseRows, Stored, with_sparse};
 pub use classes::ClassWeights;
-pub(crate) use classes::MAX_OUTPUTS;
+pub(crate) use classes::{MAX_OUTPUTS, find_class};
 pub use dataset::Dataset;
 pub use matrix::Matrix;
 pub(crate) use matrix::{Dense, Order, Values, with_dense};

@@ -40,11 +40,12 @@ impl Pager {
         let address = values.as_ptr().cast::<u8>();
         let Some((map, states)) = self.maps.iter().find(|own| own.0.as_ptr_range().contains(&address)) else { return };
         let start = address.addr() - map.as_ptr().addr();
-        for region in start / REGION..(start + size_of_val(values)).div_ceil(REGION) {
-            if states[region].load(Relaxed) != FRESH && states[region].swap(FRESH, Relaxed) != FRESH {
+        let regions = start / REGION..(start + size_of_val(values)).div_ceil(REGION);
+        for (region, state) in regions.clone().zip(&states[regions]) {
+            if state.load(Relaxed) != FRESH && state.swap(FRESH, Relaxed) != FRESH {
                 if self.fresh.fetch_add(1, Relaxed) == self.window {
                     self.release();
-                    states[region].store(FRESH, Relaxed);
+                    state.store(FRESH, Relaxed);
                 }
                 if in_order {
                     read_ahead(map, region * REGION + LEAD);

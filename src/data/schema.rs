@@ -138,7 +138,8 @@ impl Schema {
         Self { columns: vec![column], conventions: Conventions::default(), ..Self::unnamed(0, targets) }
     }
 
-    /// The name of the column that holds the entries of sparse rows.
+    /// The names of the columns that hold the labels and the entries of sparse rows.
+    pub(crate) const LABEL: &str = "label";
     pub(crate) const ENTRIES: &str = "features";
 
     /// Whether the features are the entries of sparse rows.

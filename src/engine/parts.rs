@@ -26,13 +26,16 @@ impl Engine for Parts {
     }
 }
 
+/// What a device made of its rows, and how many it took.
+type Loaded<E> = (E, usize);
+
 /// Offers each of `devices` an equal share of the `rows` that are left, and a smaller one whenever it runs
 /// out of memory. `load` may take fewer than it is offered. Returns what each made, and the rows that none took.
 pub(super) fn share_out<D, E>(
     rows: usize,
     devices: &[D],
-    mut load: impl FnMut(&D, Range<usize>) -> Result<Option<(E, usize)>>,
-) -> Result<(Vec<(E, usize)>, Range<usize>)> {
+    mut load: impl FnMut(&D, Range<usize>) -> Result<Option<Loaded<E>>>,
+) -> Result<(Vec<Loaded<E>>, Range<usize>)> {
     let (mut loaded, mut first) = (Vec::new(), 0);
     for (index, device) in devices.iter().enumerate() {
         let fair = (rows - first).div_ceil(devices.len() - index);

@@ -5,7 +5,6 @@ use sprs::{CsMat, TriMat};
 
 use super::{Engine, Sums};
 use crate::Result;
-use crate::data::{Centring, SparseRows};
 use crate::problem::Task;
 
 pub(crate) struct ReferenceEngine {
@@ -32,12 +31,15 @@ impl ReferenceEngine {
             };
             return Self { x: Standardised::Dense(Array2::from_shape_fn(shape, feature)), rows };
         }
-        let (centring, mut x) = (Centring::new(&units.centres, &units.scales, 1.0), TriMat::new(shape));
-        let mut source = centring.rows(&data.x);
+        // A column far from 0 is stored in full and centred, for taking its centre off afterwards would cancel.
+        let (is_far, mut x) = (|j: usize| units.centres[j].abs() > units.scales[j], TriMat::new(shape));
+        let far = Vec::from_iter((0..data.columns()).filter(|&j| is_far(j)));
         for (i, &row) in rows.iter().enumerate() {
-            source.row(row).for_each(|(j, value)| x.add_triplet(i, j, value / units.scales[j]));
+            let near = data.x.entries(row).filter(|entry| !is_far(entry.0));
+            let centred = far.iter().map(|&j| (j, data.x.get(row, j) - units.centres[j]));
+            near.chain(centred).for_each(|(j, value)| x.add_triplet(i, j, value / units.scales[j]));
         }
-        let common = centring.implicit.iter().zip(&units.scales).map(|(centre, scale)| -centre / scale);
+        let common = (0..data.columns()).map(|j| if is_far(j) { 0.0 } else { -units.centres[j] / units.scales[j] });
         Self { x: Standardised::Sparse(x.to_csr(), common.chain([1.0]).collect()), rows }
     }
 }

@@ -27,6 +27,12 @@ impl Trainer {
         let (Reply { fingerprint, mut surveys, .. }, workers) = Reply::of(&*cluster, &None)?;
         surveys.sort_by_key(|survey| survey.index);
         let (parts, all) = (surveys.len(), pooled(surveys)?);
+        let found = [all.statistics.means.len(), all.statistics.target_means.len(), all.class_weights.len()];
+        if found != [schema.width(), schema.targets.len(), schema.classes.len()] {
+            return Err(Error::Shape(format!(
+                "the parts have {found:?} features, targets and classes, unlike the schema"
+            )));
+        }
         let frame = Frame {
             statistics: all.statistics.clone(),
             weight: all.weight,

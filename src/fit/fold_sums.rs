@@ -8,6 +8,7 @@ use super::{Path, PathFit, Solver, Split, Trainer};
 use crate::data::Precision;
 use crate::engine::Resident;
 use crate::engine::cpu::Sample;
+use crate::objective::sample::sparse_factor_cost;
 use crate::objective::{GramSource, LinearObjective, Units, is_resolved};
 use crate::problem::vector::{difference, dot};
 use crate::problem::{Kink, Loss, Penalty, Task};
@@ -31,6 +32,7 @@ impl Trainer {
         task.loss == Loss::Squared
             && task.outputs() == 1
             && is_tall
+            && sparse_factor_cost(task, task.data.columns()).is_none_or(|passes| passes < 15.0)
             && self.check().is_ok_and(|solver| solver == Solver::Auto)
     }
 

@@ -88,6 +88,12 @@ impl Trainer {
             StdErrors::Classical => loss.information(score, target),
             StdErrors::Robust => loss.curvature(score, target, Caution::NONE),
         });
+        let (within, needed) = (rows.means[0] * data.total_weight(), 10.0 * width as f64);
+        if matches!(loss, Loss::Huber { .. }) && within < needed.min(data.total_weight() / 2.0) {
+            let problem =
+                format!("only {within:.0} rows lie within delta of the fit, which is too few for standard errors");
+            return Err(Error::input(problem, "raise delta to about the size of a usual error"));
+        }
         let hessian =
             Hessian::new(objective, &rows, Form::Whole, Precision::F64, Some(&span)).ok_or(Error::Interrupted)?;
         let rank = span

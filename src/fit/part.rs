@@ -23,7 +23,7 @@ pub struct Part<'a> {
     fingerprint: u64,
     /// The rows: first as they were surveyed, and from the first question on in the units of the whole cluster.
     waiting: Option<(Dataset<'a>, Survey)>,
-    resident: Option<Resident<'a>>,
+    resident: Option<(Resident<'a>, Frame)>,
 }
 
 impl Trainer {
@@ -71,13 +71,17 @@ impl Trainer {
     }
 }
 
-/// A hash of the shape, and of a few hundred values spread over the rows. Statistics would round otherwise on another machine.
+/// A hash of the shape, and of a few hundred rows. Statistics would round otherwise on another machine.
 fn fingerprint(data: &Dataset<'_>, index: usize) -> u64 {
     let mut hasher = DefaultHasher::new();
     [index, data.rows(), data.x.stored()].into_iter().for_each(|count| hasher.write_usize(count));
-    for (turn, row) in (0..data.rows()).step_by(data.rows().div_ceil(256)).enumerate() {
-        let values = [data.x.get(row, turn % data.columns()), data.y[0].get(row), data.given_weight(row)];
-        values.into_iter().for_each(|value| hasher.write_u64(value.to_bits()));
+    for row in (0..data.rows()).step_by(data.rows().div_ceil(256)) {
+        let features = match data.x.is_sparse() {
+            true => Vec::from_iter(data.x.entries(row).flat_map(|(j, value)| [j as f64, value])),
+            false => Vec::from_iter((0..data.columns()).map(|j| data.x.get(row, j))),
+        };
+        let others = data.y.iter().chain(&data.offsets).map(|column| column.get(row)).chain([data.given_weight(row)]);
+        features.into_iter().chain(others).for_each(|value| hasher.write_u64(value.to_bits()));
     }
     hasher.finish()
 }
@@ -100,9 +104,11 @@ impl<'a> Part<'a> {
         let reply = Reply { fingerprint: self.fingerprint, ..Reply::default() };
         let Some((frame, question)) = request else { return Ok(Reply { surveys: vec![self.survey.clone()], ..reply }) };
         if let Some((data, survey)) = self.waiting.take() {
-            self.resident = Some(self.load(data, survey, frame)?);
+            self.resident = Some((self.load(data, survey, frame)?, frame.clone()));
         }
-        let resident = self.resident.as_mut().ok_or_else(|| Error::Cluster("a part could not be loaded".into()))?;
+        let Some((resident, _)) = self.resident.as_mut().filter(|own| own.1 == *frame) else {
+            return Err(Error::Cluster("a part could not be loaded, or was loaded for another fit".into()));
+        };
         let (task, survey) = (resident.task.clone(), &self.survey);
         Ok(match question {
             Question::Sample { size, seed } => {

@@ -98,7 +98,8 @@ impl Trainer {
         let paths = self.fit_paths(data, &splits, &Path { penalties: penalties.clone(), against_sum: false })?;
         let source = &data.resident.task.data;
         let weights = splits.iter().map(|split| split.test.iter().map(|&row| source.weight(row)).sum::<f64>());
-        let shares: Vec<f64> = weights.map(|weight| weight / source.rows() as f64).collect();
+        let total: f64 = weights.clone().sum();
+        let shares: Vec<f64> = weights.map(|weight| weight / total).collect();
         let point = |(step, penalty): (usize, Penalty)| {
             let mean = |of: &dyn Fn(f64) -> f64| {
                 paths.iter().zip(&shares).map(|(path, share)| share * of(path[step].loss)).sum::<f64>()
@@ -126,8 +127,18 @@ impl Trainer {
         // Dealt out in this order, each fold gets its share of each class, and of the rows that have weight.
         let class = |row: usize| if self.loss.classifies() { data.y[0].get(row) as u32 } else { 0 };
         rows.sort_by_cached_key(|&row| if data.weight(row) > 0.0 { class(row) } else { u32::MAX });
-        let mut fold_of = vec![0; rows.len()];
-        rows.into_iter().enumerate().for_each(|(turn, row)| fold_of[row] = turn % folds);
+        // The only row of a class is never held out: no fit without it could give it any chance.
+        let is_alone = |turn: usize| {
+            let shares_class = |other: usize| {
+                rows.get(other).is_some_and(|&row| data.weight(row) > 0.0 && class(row) == class(rows[turn]))
+            };
+            !shares_class(turn + 1) && !shares_class(turn.wrapping_sub(1)) && data.weight(rows[turn]) > 0.0
+        };
+        let mut fold_of = vec![usize::MAX; rows.len()];
+        (0..rows.len())
+            .filter(|&turn| !is_alone(turn))
+            .zip((0..folds).cycle())
+            .for_each(|(turn, fold)| fold_of[rows[turn]] = fold);
         let split = |fold: usize| {
             let (test, train) = (0..data.rows()).partition(|&row| fold_of[row] == fold);
             Split { train, test }

@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 use super::{Init, Solver, Trainer};
 use crate::data::{Schema, synthetic};
 use crate::objective::{LinearObjective, Objective, evaluated};
-use crate::problem::{Link, Progress, Stop, StopRule};
+use crate::problem::{Link, Progress, Stop, StopRule, one_sided_columns};
 use crate::solver::{LeastSquares, Method, Newton, drive};
 use crate::{Error, Result};
 
@@ -61,7 +61,7 @@ impl Trainer {
             });
         }
         let (rule, accuracy) = (self.auto_rule(objective)?, self.accuracy_for(&objective.resident.task));
-        let solved = if objective.is_quadratic() && objective.coordinates.kinks.is_empty() {
+        let mut solved = if objective.is_quadratic() && objective.coordinates.kinks.is_empty() {
             let mut method = LeastSquares::new(objective, accuracy, start, self.seed)?;
             let mut stop = drive(&mut method, &rule, watch)?;
             let (parameters, is_diagonal) = (method.finish(&mut stop), method.preconditioner.is_diagonal());
@@ -74,6 +74,20 @@ impl Trainer {
             let escaping = method.escape().map_or(Vec::new(), |direction| moved_features(method.objective, direction));
             Solved { collinear: method.collinear(), escaping, is_diagonal: method.is_diagonal(), ..solved }
         };
+        let is_free = objective.definition.penalty.is_zero() && !objective.definition.positive;
+        // Steps along a diagonal become too short to show an escape, and those of a fit that stalled show nothing.
+        let is_unsure = matches!(solved.stop, Stop::Stalled { .. })
+            || objective.resident.task.data.x.is_sparse()
+                && (solved.stop.is_convergence() || !solved.escaping.is_empty());
+        if is_free
+            && is_unsure
+            && let escaping @ [_, ..] = &one_sided_columns(&objective.resident.task)[..]
+        {
+            solved.escaping.extend(escaping);
+            solved.escaping.sort_unstable();
+            solved.escaping.dedup();
+            solved.stop = Stop::NoOptimum;
+        }
         if solved.stop == Stop::Diverged || !solved.value.is_finite() {
             return Err(Error::input("J overflows at the starting point", "start from zeros, and check any offsets"));
         }

@@ -34,11 +34,10 @@ mod text;
 mod training;
 
 pub use apply::{Applied, Predicted, Request, apply};
+#[doc(hidden)]
 pub use frame::{Cells, find_columns, score_columns};
 pub use options::{Decimal, Missing, ReadOptions, Selection};
 #[cfg(feature = "cli")]
 pub(crate) use responses::check_row;
 pub use scorer::Unseen;
 pub use training::TrainingData;
-
-pub use crate::atomic::write_file;

@@ -31,7 +31,10 @@ impl Roles {
             }
             (targets, _) => find_targets(names, targets, file)?,
         };
-        let is_chosen = !(selection.features.is_empty() && selection.ignore.is_empty());
+        let is_chosen = !selection.features.is_empty()
+            || !selection.ignore.is_empty()
+            || !selection.baselines.is_empty()
+            || selection.categorical.iter().any(|name| *name != names[0]);
         if table.has_entries()
             && (is_chosen || targets.contains(&1) || selection.offset.is_some() || selection.weights.is_some())
         {
@@ -69,14 +72,7 @@ impl Roles {
         find(names, columns.iter().map(|&column| &names[column]), file)?;
 
         let want = |&column: &usize| {
-            Ok(Want {
-                column,
-                kind: if categorical.contains(&column) && !(table.has_entries() && column == 1) {
-                    Kind::Level
-                } else {
-                    table.kind(column)?
-                },
-            })
+            Ok(Want { column, kind: if categorical.contains(&column) { Kind::Level } else { table.kind(column)? } })
         };
         let has_classes = targets.len() == 1 && selection.loss.is_none_or(Loss::classifies);
         let numbers = [("target", &targets[..]), ("offset", offset.as_slice()), ("weights", weights.as_slice())];

@@ -1,5 +1,6 @@
 //! The model file: versioned JSON, described in `docs/model-format.md`.
 
+use std::io::{BufRead, Read};
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
@@ -92,21 +93,26 @@ impl Entries {
     }
 
     /// The coefficients, the means and the deviations of all features, unless the lists do not fit together.
-    fn spread(&self) -> Option<[Vec<f64>; 3]> {
+    fn spread(&self, outputs: usize) -> Option<[Vec<f64>; 3]> {
         let lists = || self.coefficients.iter().chain([&self.means, &self.deviations]);
         let fits = self.count <= MAX_SPARSE_COLUMNS
-            && self.count * self.coefficients.len() <= 1 << 31
+            && self.coefficients.len() == outputs
             && self.base.is_none_or(|base| base <= 1)
             && self.positions.iter().all(|&j| j < self.count)
             && lists().all(|list| list.len() == self.positions.len());
-        let spread = |list: &Vec<f64>| {
-            let mut all = vec![0.0; self.count];
-            self.positions.iter().zip(list).for_each(|(&j, &value)| all[j] = value);
-            all
+        // A short file can claim a model that no memory holds.
+        let spread = |lists: &[&Vec<f64>]| {
+            let mut all = Vec::new();
+            all.try_reserve_exact(lists.len() * self.count).ok()?;
+            all.resize(lists.len() * self.count, 0.0);
+            for (k, list) in lists.iter().enumerate() {
+                self.positions.iter().zip(*list).for_each(|(&j, &value)| all[k * self.count + j] = value);
+            }
+            Some(all)
         };
         fits.then(|| {
-            [self.coefficients.iter().flat_map(spread).collect(), spread(&self.means), spread(&self.deviations)]
-        })
+            Some([spread(&Vec::from_iter(&self.coefficients))?, spread(&[&self.means])?, spread(&[&self.deviations])?])
+        })?
     }
 }
 
@@ -171,9 +177,14 @@ impl Model {
     /// If the file cannot be read, is not a model, or comes from a later release.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
-        // Read as a stream, so that a huge file of something else is refused at its first byte.
-        let open = || std::fs::File::open(path).map(std::io::BufReader::new).map_err(Error::reading(path));
-        Self::parse(&path.display().to_string(), open)
+        let mut file = std::io::BufReader::new(std::fs::File::open(path).map_err(Error::reading(path))?);
+        // A huge file of something else is refused at its first byte.
+        let mut json = Vec::from(file.fill_buf().map_err(Error::reading(path))?);
+        if json.trim_ascii_start().first().is_none_or(|&byte| byte == b'{') {
+            file.consume(json.len());
+            file.read_to_end(&mut json).map_err(Error::reading(path))?;
+        }
+        Self::parse(&path.display().to_string(), &json)
     }
 
     /// Reads what [`to_json`](Self::to_json) gave.
@@ -181,10 +192,10 @@ impl Model {
     /// # Errors
     /// As [`load`](Self::load).
     pub fn from_json(json: &str) -> Result<Self> {
-        Self::parse("the text", || Ok(json.as_bytes()))
+        Self::parse("the text", json.as_bytes())
     }
 
-    fn parse<R: std::io::Read>(name: &str, open: impl Fn() -> Result<R>) -> Result<Self> {
+    fn parse(name: &str, json: &[u8]) -> Result<Self> {
         let invalid = |cause: &dyn std::fmt::Display| {
             Error::input(
                 format!("{name} is not a downslope model: {cause}"),
@@ -198,9 +209,9 @@ impl Model {
             let problem = format!("{name} has format version {version}; this release reads 1 to {VERSION}");
             if (1..=VERSION).contains(&version) { Ok(()) } else { Err(Error::input(problem, "upgrade downslope")) }
         };
-        let file: File = serde_json::from_reader(open()?).or_else(|cause| {
+        let file: File = serde_json::from_slice(json).or_else(|cause| {
             // A later version may be laid out in any way.
-            let header = serde_json::from_reader(open()?).map(|Header { format, version }| check(&format, version));
+            let header = serde_json::from_slice(json).map(|Header { format, version }| check(&format, version));
             header.unwrap_or(Ok(())).and(Err(invalid(&cause)))
         })?;
         check(&file.format, file.version)?;
@@ -242,7 +253,9 @@ impl Model {
         let coefficients =
             (0..intercepts.len()).flat_map(|k| coefficients.iter().map(move |of_feature| of_feature[k])).collect();
         let [coefficients, means, deviations] = match entries {
-            Some(saved) => saved.spread().ok_or_else(|| invalid(&"the lists of its entries do not fit together"))?,
+            Some(saved) => saved
+                .spread(intercepts.len())
+                .ok_or_else(|| invalid(&"the lists of its entries do not fit together, or in memory"))?,
             None => [coefficients, means, deviations],
         };
         let loss = Loss::named(&file.loss, file.loss_parameter).map_err(|cause| invalid(&cause))?;

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use ndarray::{Array1, Array2};
 
 use super::{Metrics, Model, Tally, likeliest};
-use crate::data::{Dataset, Matrix, Real};
+use crate::data::{Dataset, Matrix, Real, find_class};
 use crate::engine::cpu::{Cpu, scores};
 use crate::problem::{Link, refusal};
 use crate::{Error, Result};
@@ -125,10 +125,7 @@ impl Model {
 
     /// The position of the class `label`, as a [`Tally`] takes it.
     pub fn class_number(&self, label: &str) -> f64 {
-        let classes = &self.schema.classes;
-        let same_number =
-            || classes.iter().position(|class| class.parse::<f64>().is_ok_and(|value| label.parse() == Ok(value)));
-        classes.iter().position(|class| class == label).or_else(same_number).unwrap_or(classes.len()) as f64
+        find_class(&self.schema.classes, label).unwrap_or(self.schema.classes.len()) as f64
     }
 }
 

@@ -53,14 +53,13 @@ mod tests {
     #[test]
     fn few_rows_and_many_give_the_chance_that_the_later_class_scores_higher() {
         // Scores are spread evenly over a narrow band, and the later class's chance rises along it: 5/6.
-        for (rows, allowed) in [(10_000, 1e-3), (3 * EXACT_ROWS, 1e-5)] {
+        for rows in [10_000, 2 * EXACT_ROWS] {
             let mut ranking = Ranking::default();
-            for row in 0..rows {
-                let (place, draw) =
-                    ((row as f64 * 0.754_877_666_246_693).fract(), (row as f64 * 0.569_840_290_998_053).fract());
-                ranking.add(1e-4 * place - 7.0, draw < place, 1.0);
+            for place in (0..rows).map(|row| ((row * 7919 % rows) as f64 + 0.5) / rows as f64) {
+                ranking.add(1e-4 * place - 7.0, true, place);
+                ranking.add(1e-4 * place - 7.0, false, 1.0 - place);
             }
-            approx::assert_abs_diff_eq!(ranking.auc().unwrap(), 5.0 / 6.0, epsilon = allowed);
+            approx::assert_abs_diff_eq!(ranking.auc().unwrap(), 5.0 / 6.0, epsilon = 1e-6);
         }
     }
 }

@@ -27,8 +27,9 @@ pub(crate) struct Curvature {
     probes: Vec<usize>,
     /// The features whose spread the sample largely misses, as it may a rare level's, and the missing variance.
     pub missing: Vec<(usize, f64)>,
-    /// No row is given less curvature. Along less, the rounding of the gradient would ask for huge steps.
-    least: f64,
+    /// For each output, the least curvature that a row is given. Along less, a step could raise a
+    /// negligible row until it outweighed all others, or follow the rounding of the gradient.
+    least: Vec<f64>,
 }
 
 /// What the sample says of a point where J seems to have converged.
@@ -37,6 +38,11 @@ pub(crate) struct Audit {
     pub is_stale: bool,
     /// Whether the next step, though it gains nothing, would still flatten the very rows that resist it.
     pub is_escaping: bool,
+}
+
+impl Audit {
+    /// A sample that overstates some row's curvature by this factor is stale. Up to it, it understates the gain as much.
+    pub const STALE: f64 = 8.0;
 }
 
 impl Curvature {
@@ -68,7 +74,12 @@ impl Curvature {
         };
         let curvature = |score, target| task.loss.curvature(score, target, caution);
         let mut drawn = Self { missing, ..Self::on(objective, sample, theta, curvature) };
-        drawn.least = 1e-14 * drawn.means.iter().sum::<f64>();
+        let of_rounding = 1e-14 * drawn.means.iter().sum::<f64>();
+        drawn.least = drawn
+            .means
+            .iter()
+            .map(|mean| of_rounding.max(mean * caution.damping.powi(2) * f64::from(caution.blur == 0.0)))
+            .collect();
         Ok(drawn)
     }
 
@@ -91,7 +102,7 @@ impl Curvature {
             crate::problem::vector::add_scaled(&mut means, factor * factor, values);
         }
         let probes = (0..count).step_by(count.div_ceil(PROBES).max(1)).collect();
-        Self { sample, outputs, scores, values, means, probes, missing: Vec::new(), least: 0.0 }
+        Self { sample, outputs, scores, values, means, probes, missing: Vec::new(), least: vec![0.0; outputs] }
     }
 
     /// The rows, each with its factor times the square root of `weight`, which sees its position.
@@ -110,7 +121,7 @@ impl Curvature {
             owed += chance;
             if owed >= 1.0 {
                 owed -= 1.0;
-                return values[output].max(self.least) / chance;
+                return values[output].max(self.least[output]) / chance;
             }
             0.0
         })
@@ -118,7 +129,9 @@ impl Curvature {
 
     /// The sample for the mean of the outputs' Hessians.
     pub fn of_all(&self) -> Sample {
-        self.weighted(|i| self.values[i * self.outputs..][..self.outputs].iter().sum::<f64>() / self.outputs as f64)
+        let of_row =
+            |i: usize| self.values[i * self.outputs..].iter().zip(&self.least).map(|(value, least)| value.max(*least));
+        self.weighted(|i| of_row(i).sum::<f64>() / self.outputs as f64)
     }
 
     /// The Hessian of the loss by the variables of `outputs`, which are classes if they are several.
@@ -131,7 +144,9 @@ impl Curvature {
         let mut hessian = Mat::zeros(outputs.len() * size, outputs.len() * size);
         // Each pair of classes resists the difference of their scores.
         for (a, b) in outputs.flat_map(|a| (0..a).map(move |b| (a, b))) {
-            let pair = source.gram(&self.weighted(|i| (probability(i, a) * probability(i, b)).max(self.least)))?;
+            let pair = source.gram(&self.weighted(|i| {
+                (probability(i, a) * probability(i, b)).max(self.least[a].min(self.least[b]) / self.outputs as f64)
+            }))?;
             for (row, column, sign) in [(a, a, 1.0), (b, b, 1.0), (a, b, -1.0), (b, a, -1.0)] {
                 let block = hessian.submatrix_mut(row * size, column * size, size, size);
                 faer::zip!(block, &pair).for_each(|faer::unzip!(entry, pair)| *entry += sign * *pair);
@@ -200,7 +215,7 @@ impl Curvature {
         for (i, values) in values.chunks(2 * self.outputs).enumerate() {
             let (now, after) = values.split_at(self.outputs);
             for ((&now, &after), &then) in now.iter().zip(after).zip(&self.values[i * self.outputs..]) {
-                is_stale |= then > 8.0 * now && then > 1e-12 * self.means[0];
+                is_stale |= then > Audit::STALE * now && then > 1e-12 * self.means[0];
                 // For all but the Huber loss, this is about the change of the score.
                 let change = (after - now) / (after + now).max(f64::MIN_POSITIVE) * 2.0;
                 let weight = self.sample.factors[i].powi(2) * now * change * change;

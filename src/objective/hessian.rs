@@ -35,7 +35,7 @@ impl Form {
         match outputs {
             _ if width > 4097 || is_dear && !is_slow => Self::Diagonal,
             1 => Self::Whole,
-            _ if outputs * width <= 160 || is_slow && outputs <= 16 && outputs * width <= 2048 => Self::Whole,
+            _ if outputs * width <= 160 || is_slow && outputs <= 64 && outputs * width <= 2048 => Self::Whole,
             _ if outputs <= 64 && outputs * width * width <= 1 << 24 => Self::ByOutput,
             _ => Self::Shared,
         }

@@ -3,6 +3,7 @@
 mod coordinates;
 mod lanes;
 mod loss;
+mod one_sided;
 mod penalty;
 mod stop;
 mod targets;
@@ -14,6 +15,7 @@ pub(crate) use coordinates::Coordinates;
 pub(crate) use lanes::{Lanes, Pack};
 pub use loss::Loss;
 pub(crate) use loss::{Caution, Link, log_softmax};
+pub(crate) use one_sided::one_sided_columns;
 pub(crate) use penalty::Kink;
 pub use penalty::Penalty;
 pub(crate) use stop::Interruption;

@@ -284,3 +284,51 @@ fn targets_that_a_loss_does_not_take_are_named() {
     folder.fails("train penguins.csv --target species --loss logistic", 1, &["3 classes", "multinomial"]);
     folder.fails("train penguins.csv --target species --loss gamma", 1, &["species"]);
 }
+
+#[test]
+fn rare_classes_that_can_be_separated_end_promptly() {
+    let mut problem = drawn(
+        Problem::with_target(normal(1, 3000, 3) * 0.2 + normal(2, 3000, 1), 1.0),
+        Loss::Multinomial,
+        20,
+        1.0,
+        0.0,
+    );
+    let mut extremes = Vec::from_iter(0..3000);
+    extremes.sort_by(|&a, &b| problem.x[(a, 0)].total_cmp(&problem.x[(b, 0)]));
+    for (class, row) in [0, 3, 40, 2990, 2999].into_iter().enumerate() {
+        problem.y[extremes[row]] = 20.0 + class as f64;
+    }
+    let report = Trainer::new().loss(Loss::Multinomial).max_iter(1000).fit(&problem.dataset()).unwrap().report;
+    assert!(!report.converged && report.iterations <= 150, "{report}");
+}
+
+#[test]
+fn levels_with_no_events_are_named_among_thousands() {
+    let (folder, line) =
+        (Folder::new(), |row: usize| format!("z{},{}\n", row % 3001, usize::from(row % 3001 != 77) * (row % 4)));
+    folder.write("claims.csv", (0..30_010).map(line).fold("zip,claims\n".to_string(), |all, line| all + &line));
+    folder.fails("train claims.csv --target claims --loss poisson", 3, &["zip=z77"]);
+}
+
+#[test]
+fn labels_match_however_they_are_spelt() {
+    let (folder, line) = (Folder::new(), |row: usize| {
+        format!("{},{}\n", row % 10, ["False", "True"][usize::from(row % 10 + row % 3 > 5)])
+    });
+    folder.write("sold.csv", (0..90).map(line).fold("x,sold\n".to_string(), |all, line| all + &line));
+    let fit = folder.json("train sold.csv --target sold --loss logistic --class-weights True=1,0.0=1 -o m.json");
+    assert_eq!(folder.json("eval m.json sold.csv")["metrics"], fit["metrics"]);
+    assert!(folder.run("train sold.csv --target sold").1.contains("--loss logistic"));
+    folder.fails("train sold.csv --target sold --std-errors robust", 2, &["--std-errors=robust"]);
+}
+
+#[test]
+fn huber_gives_no_standard_errors_from_a_handful_of_rows() {
+    let (folder, train) = (
+        Folder::new(),
+        "train penguins.csv --target body_mass_g --features flipper_length_mm --loss huber --std-errors",
+    );
+    folder.fails(train, 1, &["within delta", "raise delta"]);
+    assert!(folder.run(&format!("{train} --delta 400")).0.contains("Std. error"));
+}

@@ -40,7 +40,7 @@ fn files() -> Folder {
     let (folder, x) = (Folder::new(), normal(1, 40_000, 6));
     let class = |row: usize| (x[(row, 0)] + x[(row, 5)]).clamp(-1.0, 1.0) as i32 + 1;
     let line = |row: usize| {
-        let gap = if row % 9 == 0 { "NA".into() } else { x[(row, 1)].to_string() };
+        let gap = if row.is_multiple_of(9) { "NA".into() } else { x[(row, 1)].to_string() };
         format!(
             "{},{gap},{},g{},h{},{},k{},{}\n",
             x[(row, 0)],
@@ -193,8 +193,10 @@ fn a_cluster_never_infers_rank_from_its_sample() {
 
 #[test]
 fn a_lost_part_is_an_error_and_never_a_fit_of_the_rest() {
-    let (problem, trainer) =
-        (drawn(Problem::new(5000, 3), Loss::Logistic, 1, 1.0, 0.0), Trainer::new().loss(Loss::Logistic));
+    let (problem, trainer) = (
+        drawn(Problem::new(5000, 3), Loss::Logistic, 1, 1.0, 0.0),
+        Trainer::new().loss(Loss::Logistic).solver(Solver::Gd),
+    );
     let pair = spread(&problem, Loss::Logistic, &trainer);
     let mut loaded = trainer.load_cluster(pair.clone(), &schema(&problem, Loss::Logistic)).unwrap();
     let outcome = trainer.fit_loaded(&mut loaded, |_| {

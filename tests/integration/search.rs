@@ -66,3 +66,12 @@ fn the_command_reports_and_plots_the_curve() {
     assert!(folder.read("fit.svg").contains("l2"));
     folder.fails("train penguins.csv --target sex --cv 1", 2, &["--cv"]);
 }
+
+#[test]
+fn one_stray_label_does_not_decide_the_penalty() {
+    let mut problem = drawn(Problem::new(400, 3), Loss::Logistic, 1, 2.0, 0.0);
+    problem.y[7] = 2.0;
+    let report = problem.fit(&Trainer::new().loss(Loss::Multinomial).cv(Search::l2(5)), Device::Cpu).report;
+    let found = report.cross_validation.unwrap();
+    assert!(report.penalty.l2 < 0.05 && found.points.iter().all(|point| point.loss < 1.0), "{found:?}");
+}

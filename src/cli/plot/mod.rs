@@ -12,7 +12,7 @@ use plotters::prelude::*;
 
 use super::history::History;
 use super::output::printable;
-use crate::io::write_file;
+use crate::atomic::write_file;
 use crate::{Dataset, Fit, Loss, rounded};
 
 type Area<'a> = DrawingArea<SVGBackend<'a>, Shift>;

@@ -19,7 +19,7 @@ pub(crate) struct Gpu {
     /// The size of the largest buffer of rows.
     pub max_shard_bytes: usize,
     pub device: wgpu::Device,
-    queue: wgpu::Queue,
+    pub(super) queue: wgpu::Queue,
     lost: Arc<AtomicBool>,
     pipelines: Mutex<HashMap<Shader, ComputePipeline>>,
     checked: Mutex<HashMap<Layout, bool>>,

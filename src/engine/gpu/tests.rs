@@ -266,38 +266,33 @@ fn a_device_lost_before_the_upload_is_an_error_unless_the_cpu_may_take_over() {
 
 #[test]
 fn a_device_lost_during_the_upload_is_an_error_unless_the_cpu_may_take_over() {
-    let data = synthetic::regression::<f32>(1_000_000, 20, 1, cpu().threads);
+    /// X is allocated before its first piece is sent, so this ends the device after that one.
+    fn destroy_once_x_is_there(gpu: Arc<Gpu>) {
+        gpu.queue.clone().on_submitted_work_done(move || match gpu.device.generate_allocator_report() {
+            Some(report) if report.total_allocated_bytes < 80_000_000 => destroy_once_x_is_there(gpu),
+            _ => gpu.device.destroy(),
+        });
+    }
+    let (data, trainer) =
+        (synthetic::regression::<f32>(1_000_000, 20, 1, cpu().threads), Trainer::new().device(Device::Cpu));
     for may_fall_back in [true, false] {
         let Some(gpu) = open().map(Arc::new) else { return };
-        let allocated = || gpu.device.generate_allocator_report().map(|report| report.total_allocated_bytes);
-        if allocated().is_none() {
-            return eprintln!("skipped: this backend does not report its memory");
-        }
-        let trainer = Trainer::new().device(Device::Cpu);
-        let resident = trainer.load(&data).unwrap().resident;
-        let moved = std::thread::scope(|scope| {
-            let upload = scope.spawn(|| resident.moved_to(Ok(vec![Arc::clone(&gpu)]), usize::MAX, may_fall_back));
-            // X is allocated before its first piece is filled.
-            while allocated() < Some(80_000_000) && !upload.is_finished() {
-                std::thread::yield_now();
+        let mut loaded = trainer.load(&data).unwrap();
+        destroy_once_x_is_there(Arc::clone(&gpu));
+        match loaded.resident.moved_to(Ok(vec![gpu]), usize::MAX, may_fall_back) {
+            Ok(resident) => loaded.resident = resident,
+            Err(error) => {
+                assert!(matches!(error, Error::Gpu(_)) && !may_fall_back);
+                continue;
             }
-            gpu.device.destroy();
-            upload.join().unwrap()
-        });
-        // On a busy machine the upload may have won the race, and the first pass then meets the loss.
-        let outcome = moved.and_then(|resident| {
-            let mut loaded = trainer.load(&data)?;
-            loaded.resident = resident;
-            trainer.fit_loaded(&mut loaded, |_| ControlFlow::Continue(()))
-        });
-        match may_fall_back {
-            true => approx::assert_relative_eq!(
-                outcome.unwrap().report.objective,
-                trainer.fit(&data).unwrap().report.objective,
-                max_relative = 1e-6
-            ),
-            false => assert!(matches!(outcome, Err(Error::Gpu(_))), "{outcome:?}"),
         }
+        let report = trainer.fit_loaded(&mut loaded, |_| ControlFlow::Continue(())).unwrap().report;
+        assert!(may_fall_back && report.device.reason.contains("the GPU failed"), "{report}");
+        approx::assert_relative_eq!(
+            report.objective,
+            trainer.fit(&data).unwrap().report.objective,
+            max_relative = 1e-6
+        );
     }
 }
 

@@ -52,7 +52,7 @@ impl Libsvm {
     }
 
     pub fn new(blocks: Blocks, threads: Threads) -> Self {
-        Self { blocks, names: ["label".into(), Schema::ENTRIES.into()], threads }
+        Self { blocks, names: [Schema::LABEL.into(), Schema::ENTRIES.into()], threads }
     }
 }
 

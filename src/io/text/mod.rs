@@ -115,9 +115,12 @@ impl Text {
             Problem::Number(NotANumber::Infinite) => {
                 ("is infinite", "fix the value, or list it in --missing-values".into())
             }
-            Problem::Number(NotANumber::Text) if self.needed.contains(&folded(name)) => {
-                ("is not a number", "fix the value, remove the row, or list the text in --missing-values".into())
-            }
+            Problem::Number(NotANumber::Text) if self.needed.contains(&folded(name)) => (
+                "is not a number",
+                format!(
+                    "fix the value, remove the row, list the text in --missing-values, or if the column holds labels pass --categorical {name}"
+                ),
+            ),
             Problem::Number(NotANumber::Text) => (
                 "is not a number",
                 format!(

@@ -65,9 +65,17 @@ impl Newton<'_, '_, '_> {
         if self.objective.is_quadratic() && steps <= 2 * self.local.passes + 4 {
             return Ok(());
         }
-        let has_overshot = length < 0.2 && self.caution.damping < 1.0 && self.proposal.gain > 1e-11 * self.at.value;
+        let has_overshot = length < 0.2 && self.local.damping < 1.0 && self.proposal.gain > 1e-11 * self.at.value;
         if has_overshot && !self.objective.is_quadratic() {
-            self.caution.damping = (16.0 * self.caution.damping).clamp(1.0 / 16.0, 1.0);
+            // A fit that has needed damping all along needs only a little more.
+            let least = if self.local.is_slow && self.local.damping > 0.0 && self.caution.blur == 0.0 {
+                0.0
+            } else {
+                1.0 / 16.0
+            };
+            // Where damping has not helped, the sample is at fault too.
+            self.local.enlargements += i32::from(self.local.damping > 0.0 && self.can_enlarge());
+            self.caution.damping = (8.0 * self.local.damping).clamp(least, 1.0);
             self.local.memory.clear();
             return self.rebuild(false);
         }
@@ -77,7 +85,9 @@ impl Newton<'_, '_, '_> {
         let is_slow = steps > 2 * self.local.passes + 4 && (drift > 0.0 || self.can_enlarge());
         let is_cheap =
             self.accuracy == Accuracy::LastDigit && self.local.form() == Form::Whole && self.at.theta.len() <= 32;
-        let is_outdated = drift > if is_cheap { 0.02 } else { 0.25 } || self.leg.is_rough && drift < 0.1;
+        let is_overdamped = self.local.damping > (4.0 * self.caution.damping).max(1e-7) && self.caution.blur == 0.0;
+        let is_outdated =
+            drift > if is_cheap { 0.02 } else { 0.25 } || self.leg.is_rough && drift < 0.1 || is_overdamped;
         // Steps that a penalty keeps safe may be cheaper than a better model would be.
         let is_due =
             self.objective.definition.penalty.l2 == 0.0 || !self.is_dear() || 6.0 * steps as f64 >= self.local.cost;
@@ -102,7 +112,8 @@ impl Newton<'_, '_, '_> {
     fn distance(&self) -> f64 {
         let gain = self.proposal.gain;
         match self.local.form() {
-            Form::Whole => 4.0 * gain,
+            Form::Whole if self.objective.is_quadratic() => 4.0 * gain,
+            Form::Whole => Audit::STALE * gain,
             // Classes that are often confused move together more easily than their blocks suggest.
             // The longer a fit takes, the more so.
             Form::ByOutput | Form::Shared => {
@@ -122,6 +133,14 @@ impl Newton<'_, '_, '_> {
         task.loss.classifies()
             && self.objective.definition.penalty.is_zero()
             && task.whole.map_or_else(|| shares.all(is_right), |whole| is_right(whole.least_share))
+    }
+
+    /// Whether it has taken many times the steps that any optimum needs. With no penalty, rare classes
+    /// that can only just be separated let J creep down for ever.
+    fn is_creeping(&self) -> bool {
+        self.objective.resident.task.loss.classifies()
+            && self.objective.definition.penalty.is_zero()
+            && self.at.iteration >= if self.local.form() == Form::Whole { 150 } else { 2000 }
     }
 
     fn audit(&self) -> Audit {
@@ -190,9 +209,11 @@ impl Newton<'_, '_, '_> {
                 self.ending.is_escaping = true;
                 return Ok(Some(Stop::NoOptimum));
             }
-            if distance <= allowed && self.local.damping > 1e-3 {
+            // The Huber loss can be flat along a direction for good, and keeps a little.
+            let least_damping = if self.caution.blur > 0.0 { 1e-3 } else { 1e-7 };
+            if distance <= allowed && self.local.damping > least_damping {
                 // Damping understates the distance.
-                self.caution.damping = 1e-3;
+                self.caution.damping = least_damping;
                 self.rebuild(false)?;
             } else if distance <= allowed {
                 if !self.objective.is_quadratic() {
@@ -228,6 +249,8 @@ impl Newton<'_, '_, '_> {
                 self.ending.polish = Some(12);
             } else if gain <= floor && !single && floor < (1e-9 * self.at.value).max(1e-20) {
                 return Ok(Some(Stop::Rounding));
+            } else if self.is_creeping() {
+                return Ok(Some(Stop::Stalled { gradient: norm(&self.at.gradient) / rule.gradient_unit }));
             } else if !is_stuck {
                 return Ok(None);
             } else if self.can_enlarge() || !std::mem::replace(&mut self.ending.has_retried, true) {
