@@ -28,12 +28,15 @@ pub(crate) enum Form {
 }
 
 impl Form {
+    /// Past this many columns, only the diagonal is kept.
+    pub const MOST_COLUMNS: usize = 4096;
+
     /// The fullest form that is affordable for `columns` of the task's. A fit that has proved slow can afford more.
     pub fn affordable(task: &Task<'_>, columns: usize, is_slow: bool) -> Self {
         let (width, outputs) = (columns + 1, task.outputs());
         let is_dear = sparse_factor_cost(task, columns).is_some_and(|passes| passes > 15.0);
         match outputs {
-            _ if width > 4097 || is_dear && !is_slow => Self::Diagonal,
+            _ if columns > Self::MOST_COLUMNS || is_dear && !is_slow => Self::Diagonal,
             1 => Self::Whole,
             _ if outputs * width <= 160 || is_slow && outputs <= 64 && outputs * width <= 2048 => Self::Whole,
             _ if outputs <= 64 && outputs * width * width <= 1 << 24 => Self::ByOutput,

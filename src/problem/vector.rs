@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use faer::linalg::matmul::matmul;
 use faer::{Accum, MatMut, MatRef, Par};
+use fearless_simd::{Level, dispatch};
 use ndarray::aview1;
 
 use crate::data::zeros;
@@ -62,7 +63,11 @@ pub(crate) fn norm(a: &[f64]) -> f64 {
 #[inline]
 pub(crate) fn add_scaled(a: &mut [f64], factor: f64, b: &[f64]) {
     let length = a.len().min(b.len());
-    update(&mut a[..length], |own, a| a.iter_mut().zip(&b[own]).for_each(|(a, b)| *a += factor * b));
+    update(&mut a[..length], |own, a| {
+        let pairs = a.iter_mut().zip(&b[own]);
+        let add = |(a, b): (&mut f64, &f64)| *a += factor * b;
+        if length < 64 { pairs.for_each(add) } else { dispatch!(Level::new(), _ => pairs.for_each(add)) }
+    });
 }
 
 /// `a - b`

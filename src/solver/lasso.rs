@@ -102,10 +102,12 @@ impl Lasso {
         }
         let (mut is_exact, mut is_solved, mut last_decrease) = (false, false, 0.0);
         let mut solves_left = 200 + 2 * from.len();
-        for _ in 0..if self.blocks.is_empty() { 4 } else { 200 } {
-            let (variables, is_all) = self.candidates(&state, terms);
+        let mut most_new = usize::MAX;
+        for _ in 0..if self.blocks.is_empty() { 4 } else { 200 + from.len() / 4 } {
+            let (variables, is_all) = self.candidates(&state, terms, most_new);
             // A sweep costs a small share of a solve, and a smaller one the more variables there are.
-            let sweeps = if self.blocks.is_empty() { 3 } else { 4 + self.blocks[0].order.len() / 64 };
+            let sweeps =
+                if self.blocks.is_empty() { 3 } else { (4 + self.blocks[0].order.len() / 64).min(most_new / 8) };
             let changes = (0..sweeps).take_while(|_| self.sweep(&mut state, &variables, &curvatures, terms)).count();
             is_exact =
                 is_all && is_solved && changes == 0 || state.decrease - last_decrease <= tolerance * state.decrease;
@@ -118,6 +120,10 @@ impl Lasso {
                 .inspect(|_| solves_left -= 1)
                 .find_map(|_| self.solve_step(&mut state, terms))
                 .unwrap_or(false);
+            // Once as many are in use as the rows can tell apart, each that enters drives another out.
+            let is_crowded = solves - solves_left.min(solves) > 8;
+            most_new =
+                if is_crowded { (most_new.min(variables.len() / 8) / 2).max(16) } else { most_new.saturating_mul(2) };
         }
         Solution { point: state.point, decrease: state.decrease, is_exact }
     }
@@ -128,12 +134,12 @@ impl Lasso {
 
     /// The variables to sweep, and whether they are all that could gain. Those at 0 are let in a few at a
     /// time: of correlated ones most would only have to leave again, at the cost of a solve each.
-    fn candidates(&self, state: &State, terms: &[Term]) -> (Vec<usize>, bool) {
+    fn candidates(&self, state: &State, terms: &[Term], most_new: usize) -> (Vec<usize>, bool) {
         let pull = |j: usize| self.kinks[j].slope(0.0, Self::slope(state, terms, j)).powi(2) / self.diagonals[1][j];
         let (mut free, held): (Vec<usize>, Vec<usize>) =
             (0..self.kinks.len()).partition(|&j| state.point[j] != 0.0 || self.kinks[j].is_smooth());
         let mut pulled: Vec<(usize, f64)> = held.into_iter().map(|j| (j, pull(j))).filter(|own| own.1 > 0.0).collect();
-        let room = 16 + free.len() / 4;
+        let room = most_new.min(16 + free.len() / 4);
         let is_all = self.blocks.is_empty() || pulled.len() <= room;
         if !is_all {
             pulled.select_nth_unstable_by(room, |a, b| b.1.total_cmp(&a.1));
@@ -178,7 +184,14 @@ impl Lasso {
         let crossings: Vec<f64> = free.iter().zip(&direction).map(crossing).collect();
         let first = crossings.iter().fold(1.0, |first, length| length.min(first));
 
-        for length in [1.0, 0.5, 0.2, 0.05].into_iter().filter(|&length| length > first).chain([first]) {
+        // Along a direction without curvature, the variables that stop at 0 would fall absurdly short.
+        let shortfall = |length: f64| -> f64 {
+            let stopped = (0..free.len()).filter(|&k| crossings[k] < length);
+            stopped.map(|k| ((length - crossings[k]) * direction[k]).powi(2) * self.diagonals[1][free[k]]).sum()
+        };
+        let may_pay = |&length: &f64| length > first && shortfall(length) < 20.0 * length * dot(&steepest, &direction);
+
+        for length in [1.0, 0.5, 0.2, 0.05].into_iter().filter(may_pay).chain([first]) {
             let mut step = vec![0.0; state.point.len()];
             for (k, &j) in free.iter().enumerate() {
                 step[j] = if crossings[k] <= length * (1.0 + 1e-12) { -state.point[j] } else { length * direction[k] };

@@ -22,7 +22,7 @@ impl Kinked {
     /// Up to this many features, all are in the model.
     const FEW: usize = 768;
 
-    /// The features in use at `theta`, and about as many of those that come nearest to being worth it.
+    /// The features in use at `theta`, and some of those that come nearest to being worth it.
     pub fn working_set(objective: &LinearObjective<'_, '_>, theta: &[f64], smooth: &[f64]) -> Vec<usize> {
         let (map, width) = (&objective.coordinates, objective.coordinates.width());
         let mut features: Vec<usize> = (0..width - 1).filter(|&j| map.is_active(j)).collect();
@@ -34,10 +34,15 @@ impl Kinked {
             theta[j..].iter().zip(&smooth[j..]).step_by(width).map(of_output).fold(f64::MIN, f64::max)
         };
         let urges: Vec<f64> = (0..width - 1).map(urge).collect();
-        let size = (2 * urges.iter().filter(|urge| urge.is_infinite()).count()).max(256);
-        // Over sparse rows a small model costs as much to make as a large one, so it starts with all that may be needed.
-        let wanted = urges.iter().filter(|&&urge| urge > 0.0 && objective.resident.task.data.x.is_sparse()).count();
-        let size = size.max(wanted + wanted / 4);
+        let used = urges.iter().filter(|urge| urge.is_infinite()).count();
+        let wanted = urges.iter().filter(|&&urge| urge > 0.0).count();
+        let size = if objective.resident.task.data.x.is_sparse() {
+            // A small model costs as much to make as a large one, so it starts with all that may be needed.
+            (2 * used).max(wanted + wanted / 4)
+        } else {
+            (used + used / 4 + 2 * (wanted - used)).min(4 * used).min(Form::MOST_COLUMNS.max(used + used / 8))
+        }
+        .max(256);
         if features.len() > Self::FEW.max(size) {
             features.select_nth_unstable_by(size, |&a, &b| urges[b].total_cmp(&urges[a]));
             features.truncate(size);
