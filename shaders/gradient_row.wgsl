@@ -33,11 +33,10 @@ fn main(
     var totals = vec4f();
     var x: array<vec4f, LOADS>;
     for (var row = group.x; row < shard.rows; row += groups.x) {
-        let start = row * TILE_VECTORS;
+        // As in `gradient_tile.wgsl`, no branch comes between the loads.
+        let own = labels_of_row(row);
         for (var k = 0u; k < LOADS; k++) {
-            if has_vector(k, thread) {
-                x[k] = data[start + k * THREADS + thread];
-            }
+            x[k] = data[row * TILE_VECTORS + select(0u, k * THREADS + thread, has_vector(k, thread))];
         }
 
         var products = vec4f();
@@ -45,7 +44,7 @@ fn main(
             products = fma(x[k], slopes[k], products);
         }
         let score = sum_lanes(vec4f(dot(products, vec4f(1.0))), invocation).x + intercept;
-        let this_row = row_totals(score, row);
+        let this_row = row_totals(own, score);
         for (var k = 0u; k < LOADS; k++) {
             gradient[k] = fma(this_row.xxxx, x[k], gradient[k]);
         }

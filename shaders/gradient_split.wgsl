@@ -29,7 +29,7 @@ fn by_rows(
         }
         let score = sum_lanes(vec4f(dot(products, vec4f(1.0))), invocation).x + parameter(0u, COLUMNS);
         if thread == 0u {
-            residuals[row] = row_totals(score, row);
+            residuals[row] = row_totals(labels_of_row(row), score);
         }
     }
 }

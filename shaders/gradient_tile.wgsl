@@ -51,14 +51,14 @@ fn main(
     var weight = 0.0;
     var x: array<vec4f, LOADS>;
     for (var tile = group.x; tile < shard.tiles; tile += groups.x) {
-        for (var k = 0u; k < LOADS; k++) {
-            if has_column(k, lane) {
-                x[k] = data[tile * TILE_VECTORS + k * THREADS + thread];
-            }
-        }
+        // With no branch among them, all loads are in flight together. A lane that lacks a column
+        // reads the first again, and has a slope of 0 for it.
         let quad = tile * TEAMS + team;
-        let weights = weights_of(quad);
-        weight += dot(weights, ONE);
+        let own = labels_of(quad);
+        for (var k = 0u; k < LOADS; k++) {
+            x[k] = data[tile * TILE_VECTORS + select(team, k * THREADS + thread, has_column(k, lane))];
+        }
+        weight += dot(own.weights, ONE);
 
         for (var output = 0u; output < OUTPUTS; output++) {
             var products = ZERO;
@@ -71,7 +71,7 @@ fn main(
             log_softmax(quad);
         }
         for (var output = 0u; output < OUTPUTS; output++) {
-            let terms = weighted_loss(quad, output, scores[output], weights);
+            let terms = weighted_loss(quad, own, output, scores[output]);
             for (var k = 0u; k < LOADS; k++) {
                 gradient[output][k] += dot(terms.derivative, x[k]);
             }

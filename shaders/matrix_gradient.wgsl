@@ -8,6 +8,7 @@
 const TILE_OUTPUTS = 4u * THREADS / LANES;
 // The fours of rows that are loaded at once.
 const QUADS = 4u;
+const ROW_LOADS = 4u * QUADS * LANES / THREADS;
 
 var<workgroup> row_tile: array<vec4f, 4u * QUADS * LANES>;
 var<workgroup> residual_tile: array<vec4f, QUADS * TILE_OUTPUTS>;
@@ -31,20 +32,22 @@ fn main(
     var sums = mat4x4f();
     var totals = ZERO;
     for (var first = group.z * QUADS; first < shard.plane; first += groups.z * QUADS) {
-        for (var k = thread / LANES; k < 4u * QUADS; k += THREADS / LANES) {
-            let row = min(4u * first + k, shard.rows - 1u);
-            row_tile[k * LANES + lane] = data[row * TILE_VECTORS + min(vector, OUTPUT_VECTORS - 1u)];
+        let quad = min(first + thread % QUADS, shard.plane - 1u);
+        var own = labels_of(quad);
+        let own_scores = scores[min(loaded_output, OUTPUTS - 1u) * shard.plane + quad];
+        var loaded: array<vec4f, ROW_LOADS>;
+        for (var k = 0u; k < ROW_LOADS; k++) {
+            let row = min(4u * first + (k * THREADS + thread) / LANES, shard.rows - 1u);
+            loaded[k] = data[row * TILE_VECTORS + min(vector, OUTPUT_VECTORS - 1u)];
         }
-        let quad = first + thread % QUADS;
-        var residuals = ZERO;
-        if loads && quad < shard.plane {
-            let weights = weights_of(quad);
-            let terms = weighted_loss(quad, loaded_output, scores[loaded_output * shard.plane + quad], weights);
-            residuals = terms.derivative;
-            totals += vec4f(dot(terms.value, ONE), dot(weights, ONE), 0.0, 0.0);
+        for (var k = 0u; k < ROW_LOADS; k++) {
+            row_tile[k * THREADS + thread] = loaded[k];
         }
+        own.weights = select(ZERO, own.weights, loads && quad == first + thread % QUADS);
+        let terms = weighted_loss(quad, own, min(loaded_output, OUTPUTS - 1u), own_scores);
+        totals += vec4f(dot(terms.value, ONE), dot(own.weights, ONE), 0.0, 0.0);
         if thread < QUADS * TILE_OUTPUTS {
-            residual_tile[thread % QUADS * TILE_OUTPUTS + thread / QUADS] = residuals;
+            residual_tile[thread % QUADS * TILE_OUTPUTS + thread / QUADS] = terms.derivative;
         }
         workgroupBarrier();
         for (var q = 0u; q < QUADS; q++) {

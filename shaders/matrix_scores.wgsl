@@ -9,6 +9,7 @@
 const TILE_OUTPUTS = 4u * THREADS / LANES;
 // The vectors of a row that are loaded at once. More mean fewer barriers, and more workgroup memory.
 const DEPTH = 4u;
+const ROW_LOADS = DEPTH * 4u * LANES / THREADS;
 
 var<workgroup> row_tile: array<vec4f, DEPTH * 4u * LANES>;
 var<workgroup> parameter_tile: array<vec4f, DEPTH * TILE_OUTPUTS>;
@@ -24,14 +25,20 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
     for (var first = 0u; first < OUTPUT_VECTORS; first += DEPTH) {
         let depth = thread % DEPTH;
         let vector = min(first + depth, OUTPUT_VECTORS - 1u);
-        for (var k = thread / DEPTH; k < 4u * LANES; k += THREADS / DEPTH) {
-            let row = min(group.x * 4u * LANES + k, shard.rows - 1u);
-            row_tile[(4u * depth + k % 4u) * LANES + k / 4u] = data[row * TILE_VECTORS + vector];
+        // All loads are issued before any is stored, so that they are in flight together.
+        let output = min(group.y * TILE_OUTPUTS + thread / DEPTH, OUTPUTS - 1u);
+        let slopes = select(ZERO, parameters[output * OUTPUT_VECTORS + vector], first + depth == vector);
+        var loaded: array<vec4f, ROW_LOADS>;
+        for (var k = 0u; k < ROW_LOADS; k++) {
+            let row = min(group.x * 4u * LANES + (k * THREADS + thread) / DEPTH, shard.rows - 1u);
+            loaded[k] = data[row * TILE_VECTORS + vector];
+        }
+        for (var k = 0u; k < ROW_LOADS; k++) {
+            let row = (k * THREADS + thread) / DEPTH;
+            row_tile[(4u * depth + row % 4u) * LANES + row / 4u] = loaded[k];
         }
         if thread < DEPTH * TILE_OUTPUTS {
-            let output = min(group.y * TILE_OUTPUTS + thread / DEPTH, OUTPUTS - 1u);
-            let loaded = parameters[output * OUTPUT_VECTORS + vector];
-            parameter_tile[depth * TILE_OUTPUTS + thread / DEPTH] = select(ZERO, loaded, first + depth == vector);
+            parameter_tile[depth * TILE_OUTPUTS + thread / DEPTH] = slopes;
         }
         workgroupBarrier();
         for (var v = 0u; v < DEPTH; v++) {

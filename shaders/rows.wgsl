@@ -35,34 +35,51 @@ fn parameter(output: u32, index: u32) -> f32 {
     return parameters[output * OUTPUT_VECTORS + index / 4u][index % 4u];
 }
 
-// The weights of rows `4 * quad` to `4 * quad + 3`.
-fn weights_of(quad: u32) -> vec4f {
-    if shard.has_weights != 0u {
-        return labels[quad];
-    }
-    return select(ZERO, ONE, 4u * quad + vec4u(0u, 1u, 2u, 3u) < vec4u(shard.rows));
+// What is known of four rows beside their features.
+struct Labels {
+    weights: vec4f,
+    offsets: vec4f,
+    first_target: vec4f,
+}
+
+fn target_of(quad: u32, output: u32) -> vec4f {
+    return labels[(1u + shard.has_offsets + output) * shard.plane + quad];
+}
+
+// Those of rows `4 * quad` to `4 * quad + 3`. A load inside a branch is waited for there, apart from
+// the loads of X. So a plane that is absent is read all the same, at an address that stays in the cache.
+fn labels_of(quad: u32) -> Labels {
+    let ones = select(ZERO, ONE, 4u * quad + vec4u(0u, 1u, 2u, 3u) < vec4u(shard.rows));
+    let weights = select(ones, labels[shard.has_weights * quad], shard.has_weights != 0u);
+    let offsets = select(ZERO, labels[shard.has_offsets * (shard.plane + quad)], shard.has_offsets != 0u);
+    // Without a use here, compilers put off the load of the target until the scores are known.
+    return Labels(weights, offsets, select(ZERO, target_of(quad, 0u), weights > ZERO));
 }
 
 // The weighted loss of one output of those rows.
-fn weighted_loss(quad: u32, output: u32, scores: vec4f, weights: vec4f) -> Loss {
-    var wanted = labels[(1u + shard.has_offsets + select(output, 0u, SOFTMAX)) * shard.plane + quad];
+fn weighted_loss(quad: u32, own: Labels, output: u32, scores: vec4f) -> Loss {
+    var wanted = own.first_target;
     if SOFTMAX {
         wanted = select(ZERO, ONE, wanted == vec4f(f32(output)));
+    } else if OUTPUTS > 1u {
+        wanted = target_of(quad, output);
     }
-    var offsets = ZERO;
-    if shard.has_offsets != 0u {
-        offsets = labels[shard.plane + quad];
-    }
-    let terms = loss(scores + offsets, wanted, shard.loss_parameter);
+    let terms = loss(scores + own.offsets, wanted, shard.loss_parameter);
     // A row without weight may hold anything, and 0 * infinity is not 0.
-    return Loss(select(ZERO, terms.value * weights, weights > ZERO), select(ZERO, terms.derivative * weights, weights > ZERO));
+    let counts = own.weights > ZERO;
+    return Loss(select(ZERO, terms.value * own.weights, counts), select(ZERO, terms.derivative * own.weights, counts));
 }
 
-// The totals of a row stored whole: its weighted residual, its weighted loss, and its weight.
-fn row_totals(score: f32, row: u32) -> vec4f {
-    let weights = weights_of(row / 4u);
-    let terms = weighted_loss(row / 4u, 0u, vec4f(score), weights);
-    return vec4f(terms.derivative[row % 4u], terms.value[row % 4u], weights[row % 4u], 0.0);
+// The labels of a row stored whole, four times over.
+fn labels_of_row(row: u32) -> Labels {
+    let four = labels_of(row / 4u);
+    return Labels(vec4f(four.weights[row % 4u]), vec4f(four.offsets[row % 4u]), vec4f(four.first_target[row % 4u]));
+}
+
+// The totals of such a row: its weighted residual, its weighted loss, and its weight.
+fn row_totals(own: Labels, score: f32) -> vec4f {
+    let terms = weighted_loss(0u, own, 0u, vec4f(score));
+    return vec4f(terms.derivative.x, terms.value.x, own.weights.x, 0.0);
 }
 
 fn write_partial(group: u32, index: u32, value: f32) {

@@ -24,6 +24,8 @@ struct Strides {
 @group(0) @binding(5) var<storage, read> pieces: array<u32>;
 @group(0) @binding(6) var<storage, read> blocks: array<u32>;
 
+const LOADS = BLOCK_ENTRIES / THREADS;
+
 // A gap after every 32 keeps neighbouring threads, whose pieces are often that long, on different banks.
 var<workgroup> products: array<f32, BLOCK_ENTRIES + BLOCK_ENTRIES / 32u>;
 
@@ -39,16 +41,26 @@ fn main(
     }
     let first = pieces[blocks[block]];
     let count = pieces[blocks[block + 1u]] - first;
-    for (var k = thread; k < count; k += THREADS) {
-        let entry = entries[first + k];
-        products[k + k / 32u] = entry.value * source[group.y * strides.source + entry.index];
+    // A thread's entries are in flight together, and then what they point to. Spare loads repeat the first.
+    var own: array<Entry, LOADS>;
+    for (var i = 0u; i < LOADS; i++) {
+        let k = i * THREADS + thread;
+        own[i] = entries[select(0u, first + k, k < count)];
+    }
+    let piece = min(blocks[block] + thread, blocks[block + 1u]);
+    let ends = vec2u(pieces[piece], pieces[min(piece + 1u, blocks[block + 1u])]) - first;
+    for (var i = 0u; i < LOADS; i++) {
+        own[i].value *= source[group.y * strides.source + own[i].index];
+    }
+    for (var i = 0u; i < LOADS; i++) {
+        let k = i * THREADS + thread;
+        products[k + k / 32u] = own[i].value;
     }
     workgroupBarrier();
 
-    let piece = blocks[block] + thread;
     if piece < blocks[block + 1u] {
         var sum = 0.0;
-        for (var k = pieces[piece] - first; k < pieces[piece + 1u] - first; k++) {
+        for (var k = ends.x; k < ends.y; k++) {
             sum += products[k + k / 32u];
         }
         sums[group.y * strides.sums + piece] = sum;

@@ -25,12 +25,12 @@ fn by_rows(@builtin(global_invocation_id) global: vec3u) {
     if SOFTMAX {
         log_softmax(quad);
     }
-    let weights = weights_of(quad);
+    let known = labels_of(quad);
     for (var output = 0u; output < OUTPUTS; output++) {
-        let own = weighted_loss(quad, output, score_of(quad, output), weights);
+        let own = weighted_loss(quad, known, output, score_of(quad, output));
         set_score(quad, output, own.derivative);
         set_score(quad + shard.plane, output, own.value);
-        set_score(quad + 2u * shard.plane, output, weights);
+        set_score(quad + 2u * shard.plane, output, known.weights);
     }
 }
 
