@@ -67,7 +67,7 @@ impl<A: Real + RealField> Cholesky<A> {
 impl<A: Real + RealField> Factor for Cholesky<A> {
     fn solve(&self, vector: &mut [f64]) {
         // A gradient near the optimum may be too small for `f32`.
-        let (size, unit) = (vector.len(), norm(vector).max(f64::MIN_POSITIVE));
+        let (size, unit) = (self.size, norm(vector).max(f64::MIN_POSITIVE));
         let mut narrowed: Vec<A> = vector.iter().map(|entry| A::nearest(entry / unit)).collect();
         substitute(self.matrix.submatrix(0, 0, size, size), &mut narrowed);
         vector.iter_mut().zip(narrowed).for_each(|(entry, solved)| *entry = solved.into() * unit);
@@ -97,9 +97,10 @@ pub(crate) fn factor<A: RealField>(threads: Threads, matrix: MatMut<'_, A>) -> O
     })
 }
 
-/// Multiplies `vector` by the inverse of `lower lower'`.
-pub(super) fn substitute<A: RealField>(lower: MatRef<'_, A>, vector: &mut [A]) {
-    let mut column = MatMut::from_column_major_slice_mut(vector, lower.nrows(), 1);
-    solve_lower_triangular_in_place(lower, column.as_mut(), Par::Seq);
-    solve_upper_triangular_in_place(lower.transpose(), column, Par::Seq);
+/// Multiplies each of one or more `vectors` by the inverse of `lower lower'`.
+pub(super) fn substitute<A: RealField>(lower: MatRef<'_, A>, vectors: &mut [A]) {
+    let count = vectors.len() / lower.nrows().max(1);
+    let mut columns = MatMut::from_column_major_slice_mut(vectors, lower.nrows(), count);
+    solve_lower_triangular_in_place(lower, columns.as_mut(), Par::Seq);
+    solve_upper_triangular_in_place(lower.transpose(), columns, Par::Seq);
 }

@@ -25,11 +25,16 @@ impl SampleCentres {
         (Self { means, weight }, spreads)
     }
 
-    /// Multiplies `vector` by the inverse Hessian, given how to `solve` for the centred slopes.
-    pub fn solve(&self, vector: &mut [f64], solve: impl FnOnce(&mut [f64])) {
-        let (intercept, slopes) = vector.split_last_mut().expect("the intercept is last");
+    /// Before a solve: turns one output's `gradient` into that by the slopes of the centred columns, which it returns.
+    pub fn centre<'g>(&self, gradient: &'g mut [f64]) -> &'g mut [f64] {
+        let (intercept, slopes) = gradient.split_last_mut().expect("the intercept is last");
         add_scaled(slopes, -*intercept, &self.means);
-        solve(slopes);
+        slopes
+    }
+
+    /// After the solve for the slopes: solves for the intercept.
+    pub fn solve_intercept(&self, vector: &mut [f64]) {
+        let (intercept, slopes) = vector.split_last_mut().expect("the intercept is last");
         *intercept = *intercept / self.weight - dot(&self.means, slopes);
     }
 }
@@ -53,8 +58,9 @@ impl Diagonal {
 
 impl Factor for Diagonal {
     fn solve(&self, vector: &mut [f64]) {
-        self.centring.solve(vector, |slopes| {
-            update(slopes, |own, piece| piece.iter_mut().zip(&self.inverses[own]).for_each(|(slope, by)| *slope *= by));
+        update(self.centring.centre(vector), |own, piece| {
+            piece.iter_mut().zip(&self.inverses[own]).for_each(|(slope, by)| *slope *= by);
         });
+        self.centring.solve_intercept(vector);
     }
 }

@@ -7,13 +7,13 @@ use faer::{Accum, Mat, Par};
 
 use super::cholesky::Cholesky;
 use super::diagonal::Diagonal;
-use super::dual::Dual;
+use super::dual::{Dual, RowProducts};
 use super::preconditioner::Factor;
 use super::sample::{is_rank_dear, sparse_factor_cost};
 use super::{Curvature, GramSource, LinearObjective, Preconditioner};
 use crate::data::Precision;
 use crate::problem::Task;
-use crate::problem::vector::{multiply, product};
+use crate::problem::vector::multiply;
 
 /// How much of the Hessian is kept.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -110,9 +110,14 @@ impl Hessian {
     }
 
     /// The factors by Woodbury's identity, for a `curvature` of every row, if the penalty allows.
-    pub fn of_few_rows(objective: &LinearObjective<'_, '_>, curvature: &Curvature, is_slow: bool) -> Option<Self> {
+    pub fn of_few_rows(
+        objective: &LinearObjective<'_, '_>,
+        shared: &Arc<RowProducts>,
+        curvature: &Curvature,
+        is_slow: bool,
+    ) -> Option<Self> {
         let (outputs, dual) =
-            (curvature.means.len(), |sample| Some(Box::new(Dual::new(objective, &sample)?) as Box<dyn Factor>));
+            (curvature.means.len(), |sample| Some(Box::new(Dual::new(objective, shared, &sample)?) as Box<dyn Factor>));
         let (form, factors) = match outputs {
             1 => (Form::Whole, vec![dual(curvature.of_all())?]),
             _ if !is_slow => (Form::Shared, vec![dual(curvature.of_all())?]),
@@ -183,18 +188,20 @@ impl Hessian {
     pub fn apply(&self, objective: &LinearObjective<'_, '_>, vector: &mut [f64]) {
         let width = objective.coordinates.width();
         objective.centre_classes(vector);
-        let parts = vector.chunks_mut(if self.form == Form::Whole { usize::MAX } else { width });
-        let solve = |((part, factor), scale): ((&mut [f64], &dyn Factor), &f64)| {
-            factor.solve(part);
-            if *scale != 1.0 {
-                part.iter_mut().for_each(|entry| *entry *= scale);
-            }
+        // A shared factor is read once for many classes.
+        let together = match self.form {
+            Form::Whole => vector.len(),
+            Form::Shared => 16 * width,
+            Form::ByOutput | Form::Diagonal => width,
         };
-        let jobs = parts.zip(self.factors.iter().map(Box::as_ref).cycle()).zip(&self.scales);
+        let jobs = vector.chunks_mut(together).zip(self.factors.iter().cycle());
         if width < 128 {
-            jobs.for_each(solve)
+            jobs.for_each(|(part, factor)| factor.solve(part));
         } else {
-            drop(objective.resident.cpu.threads.map(jobs, solve))
+            objective.resident.cpu.threads.map(jobs, |(part, factor)| factor.solve(part));
+        }
+        for (output, scale) in vector.chunks_mut(width).zip(&self.scales).filter(|own| *own.1 != 1.0) {
+            output.iter_mut().for_each(|entry| *entry *= scale);
         }
         objective.centre_classes(vector);
         objective.clear_inactive(vector);
@@ -211,19 +218,16 @@ struct Turned {
 impl Factor for Turned {
     fn solve(&self, vector: &mut [f64]) {
         let mut turned = vector.to_vec();
-        if let Some(basis) = &self.basis {
-            turned.truncate(self.scales.len());
-            let parts = vector.chunks(basis.nrows()).zip(turned.chunks_mut(basis.ncols()));
-            parts.for_each(|(part, out)| multiply(basis.transpose(), part, out));
+        if let Some(basis) = self.basis.as_deref() {
+            turned.truncate(vector.len() / basis.nrows() * basis.ncols());
+            multiply(basis.transpose(), vector, &mut turned);
         }
-        let mut turned = product(&turned, &self.scales);
+        let scale = |part: &mut [f64]| part.iter_mut().zip(&self.scales).for_each(|(entry, scale)| *entry *= scale);
+        turned.chunks_mut(self.scales.len()).for_each(scale);
         self.lower.solve(&mut turned);
-        let turned = product(&turned, &self.scales);
+        turned.chunks_mut(self.scales.len()).for_each(scale);
         match self.basis.as_deref() {
-            Some(basis) => {
-                let parts = turned.chunks(basis.ncols()).zip(vector.chunks_mut(basis.nrows()));
-                parts.for_each(|(part, out)| multiply(basis.as_ref(), part, out));
-            }
+            Some(basis) => multiply(basis.as_ref(), &turned, vector),
             None => vector.copy_from_slice(&turned),
         }
     }

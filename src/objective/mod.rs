@@ -14,6 +14,7 @@ pub(crate) mod sample;
 
 pub(crate) use cholesky::{factor as cholesky_factor, is_resolved};
 pub(crate) use curvature::{Audit, Curvature};
+pub(crate) use dual::RowProducts;
 pub(crate) use gram::GramSource;
 pub(crate) use hessian::{Form, Hessian, Span};
 pub(crate) use linear::{Definition, LinearObjective, Units};

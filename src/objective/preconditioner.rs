@@ -12,7 +12,7 @@ use crate::problem::vector::{add_scaled, norm, product};
 
 /// A factorisation of the Hessian of a sample.
 pub(super) trait Factor: Send + Sync {
-    /// Multiplies by the inverse, or by the pseudo-inverse.
+    /// Multiplies by the inverse, or by the pseudo-inverse. A factor that classes may share takes several vectors, end to end.
     fn solve(&self, vector: &mut [f64]);
 
     /// Removes the part of `vector` that no row responds to.
@@ -84,7 +84,7 @@ impl Preconditioner {
             && rows >= data.rows()
             && 2 * sample.rows.len() < data.columns()
             && !data.x.is_sparse();
-        if is_wide && let Some(factor) = Dual::new(objective, &sample) {
+        if is_wide && let Some(factor) = Dual::with_targets(objective, &sample) {
             return with(Box::new(factor), false);
         }
         if may_damp {

@@ -80,8 +80,9 @@ pub(crate) fn product(a: &[f64], b: &[f64]) -> Vec<f64> {
     combined(a, b, |a, b| a * b)
 }
 
-/// `out = matrix * vector`
-pub(crate) fn multiply(matrix: MatRef<'_, f64>, vector: &[f64], out: &mut [f64]) {
-    let out = MatMut::from_column_major_slice_mut(out, matrix.nrows(), 1);
-    matmul(out, Accum::Replace, matrix, MatRef::from_column_major_slice(vector, vector.len(), 1), 1.0, Par::Seq);
+/// `out = matrix * vector`, for each of one or more `vectors` that lie end to end.
+pub(crate) fn multiply(matrix: MatRef<'_, f64>, vectors: &[f64], out: &mut [f64]) {
+    let count = (vectors.len() + out.len()) / (matrix.ncols() + matrix.nrows());
+    let out = MatMut::from_column_major_slice_mut(out, matrix.nrows(), count);
+    matmul(out, Accum::Replace, matrix, MatRef::from_column_major_slice(vectors, matrix.ncols(), count), 1.0, Par::Seq);
 }

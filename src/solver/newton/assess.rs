@@ -55,6 +55,9 @@ impl Newton<'_, '_, '_> {
         self.ending.recent.insert(0, self.proposal.gain);
         self.ending.recent.truncate(2);
         let steps = leg.steps;
+        if self.ending.polish.is_some() {
+            return Ok(());
+        }
         if !self.local.is_slow
             && self.local.form() != Form::Whole
             && self.at.iteration > (2 * self.local.passes + 4).max(self.local.cost as usize / 3)

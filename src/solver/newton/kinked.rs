@@ -43,7 +43,9 @@ impl Kinked {
             (used + used / 4 + 2 * (wanted - used)).min(4 * used).min(Form::MOST_COLUMNS.max(used + used / 8))
         }
         .max(256);
-        if features.len() > Self::FEW.max(size) {
+        // A model of most features would be made again as they change, which costs more than one of all.
+        let is_most = 2 * size > features.len() && features.len() <= Form::MOST_COLUMNS;
+        if features.len() > Self::FEW.max(size) && !is_most {
             features.select_nth_unstable_by(size, |&a, &b| urges[b].total_cmp(&urges[a]));
             features.truncate(size);
             features.sort_unstable();

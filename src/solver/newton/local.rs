@@ -1,11 +1,13 @@
 //! The quadratic model of J around the present point: a sample's Hessian, and what steps have added.
 
+use std::sync::Arc;
+
 use super::Proposal;
 use super::kinked::Kinked;
 use crate::Result;
 use crate::data::Precision;
 use crate::objective::sample::{Plan, factor_cost, sparse_factor_cost};
-use crate::objective::{Curvature, Form, Hessian, LinearObjective, Span};
+use crate::objective::{Curvature, Form, Hessian, LinearObjective, RowProducts, Span};
 use crate::problem::vector::{dot, update};
 use crate::problem::{Caution, Iterate, Task};
 use crate::solver::memory::Memory;
@@ -23,6 +25,8 @@ pub(super) struct Local {
     pub memory: Memory,
     /// It is found when a Hessian first proves too ill-conditioned to factor.
     pub span: Option<Span>,
+    /// For far more columns than rows, what all their Hessians share.
+    row_products: Option<Arc<RowProducts>>,
     /// The passes that the sample was sized for.
     pub passes: usize,
     /// What making the model anew would cost, in passes.
@@ -135,7 +139,12 @@ impl Local {
                 && 2 * count < columns
                 && count * columns * task.outputs() <= 1 << 27
                 && count <= 2048;
-            let mut hessian = is_wide.then(|| Hessian::of_few_rows(objective, &self.curvature, self.is_slow)).flatten();
+            if is_wide && self.row_products.is_none() {
+                self.row_products = RowProducts::new(objective);
+            }
+            let shared = self.row_products.as_ref().filter(|_| is_wide);
+            let mut hessian =
+                shared.and_then(|shared| Hessian::of_few_rows(objective, shared, &self.curvature, self.is_slow));
             for precision in [Precision::F32, Precision::F64].into_iter().filter(|&own| own >= precision) {
                 hessian =
                     hessian.or_else(|| Hessian::new(objective, &self.curvature, form, precision, self.span.as_ref()));
