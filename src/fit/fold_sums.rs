@@ -9,7 +9,7 @@ use crate::data::Precision;
 use crate::engine::Resident;
 use crate::engine::cpu::Sample;
 use crate::objective::sample::sparse_factor_cost;
-use crate::objective::{GramSource, LinearObjective, Units, is_resolved};
+use crate::objective::{GramSource, LinearObjective, Units, resolved_curvature};
 use crate::problem::vector::{difference, dot};
 use crate::problem::{Kink, Loss, Penalty, Task};
 use crate::solver::Lasso;
@@ -119,7 +119,7 @@ fn folds(objective: &mut LinearObjective<'_, '_>, splits: &[Split], precision: P
             gram * faer::Scale(data.rows() as f64 / rows.iter().map(|&row| data.weight(row)).sum::<f64>())
         });
         let hessian = train.submatrix(0, 0, size, size).to_owned();
-        if precision == Precision::F32 && !is_resolved(threads, hessian.as_ref()) {
+        if precision == Precision::F32 && resolved_curvature(threads, hessian.as_ref()).is_none() {
             return Ok(None);
         }
         folds.push(Fold {

@@ -54,13 +54,17 @@ impl<A: Real + RealField> Cholesky<A> {
         factor(threads, matrix.submatrix_mut(0, 0, size, size))?;
         let factor = Self { matrix, size };
 
-        // Two rounds of inverse iteration find the smallest curvature, if it is far below the rest.
-        let mut probe = synthetic::uniform(0, size);
-        factor.solve(&mut probe);
-        let before = norm(&probe);
-        factor.solve(&mut probe);
         let rounding = 64.0 * A::PRECISION.epsilon() * (size as f64).sqrt();
-        (before / norm(&probe) > resolution.max(rounding)).then_some(factor)
+        (factor.least_curvature() > resolution.max(rounding)).then_some(factor)
+    }
+
+    /// Two rounds of inverse iteration find it if it is far below the rest, and else one of the smaller.
+    fn least_curvature(&self) -> f64 {
+        let mut probe = synthetic::uniform(0, self.size);
+        self.solve(&mut probe);
+        let before = norm(&probe);
+        self.solve(&mut probe);
+        before / norm(&probe)
     }
 }
 
@@ -79,11 +83,11 @@ impl<A: Real + RealField> Factor for Cholesky<A> {
     }
 }
 
-/// Whether the smallest curvature of `matrix`, which was summed in `f32`, stands clear of its rounding.
-pub(crate) fn is_resolved(threads: Threads, matrix: MatRef<'_, f64>) -> bool {
+/// About the least curvature of `matrix`, as a share of its diagonal, if that stands clear of the rounding of sums in `f32`.
+pub(crate) fn resolved_curvature(threads: Threads, matrix: MatRef<'_, f64>) -> Option<f64> {
     let scales: Vec<f64> = (0..matrix.nrows()).map(|j| matrix[(j, j)].max(1e-200).sqrt().recip()).collect();
     let entry = |i: usize, j: usize| if i == j { 1.0 } else { (matrix[(i, j)] * scales[i] * scales[j]) as f32 };
-    Cholesky::of(threads, Mat::from_fn(scales.len(), scales.len(), entry), scales.len(), 0.0).is_some()
+    Some(Cholesky::of(threads, Mat::from_fn(scales.len(), scales.len(), entry), scales.len(), 0.0)?.least_curvature())
 }
 
 /// Replaces the lower triangle of `matrix` by its Cholesky factor, if it is positive definite.

@@ -163,11 +163,11 @@ impl<'r, 'a> LinearObjective<'r, 'a> {
         (in_a_pass + in_theta) * if self.precision == Precision::F32 { 1.0 / 8.0 } else { 2.0 }
     }
 
-    /// What the slopes can still gain, where nothing but the penalty is known of the curvature. That
-    /// is a true lower bound on it; without a penalty, a very small one is assumed.
-    pub fn distance_bound(&self, gradient: &[f64]) -> f64 {
+    /// What the slopes can still gain, where nothing is known of the curvature but the penalty and the
+    /// `least` that the loss adds. If both are 0, a very small one is assumed.
+    pub fn distance_bound(&self, gradient: &[f64], least: f64) -> f64 {
         let (penalties, width) = (&self.coordinates.penalties, self.coordinates.width());
-        let curvature = |j: usize| if penalties[j] > 0.0 { penalties[j] } else { 1e-8 };
+        let curvature = |j: usize| if penalties[j] + least > 0.0 { penalties[j] + least } else { 1e-8 };
         let of_output = |slopes: &[f64]| sum(width - 1, |own| own.map(|j| slopes[j].powi(2) / curvature(j)).sum());
         gradient.chunks(width).map(of_output).sum::<f64>() / 2.0
     }

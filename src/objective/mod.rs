@@ -12,7 +12,7 @@ mod row_space;
 mod rows;
 pub(crate) mod sample;
 
-pub(crate) use cholesky::{factor as cholesky_factor, is_resolved};
+pub(crate) use cholesky::{factor as cholesky_factor, resolved_curvature};
 pub(crate) use curvature::{Audit, Curvature};
 pub(crate) use dual::RowProducts;
 pub(crate) use gram::GramSource;

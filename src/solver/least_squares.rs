@@ -144,7 +144,7 @@ impl<'o, 'r, 'a> LeastSquares<'o, 'r, 'a> {
         let single = self.objective.precision == Precision::F32;
         let tolerance = if single { Accuracy::Single } else { self.accuracy }.tolerance();
         let distance = match is_diagonal {
-            true => estimate + self.objective.distance_bound(gradient),
+            true => estimate + self.objective.distance_bound(gradient, 0.0),
             false => 3.0 * leg.longest_step.max(1.0) * estimate,
         };
         let (allowed, floor) = (tolerance * value, self.objective.rounding_floor(target, &self.at.theta[own]));

@@ -179,6 +179,33 @@ fn a_lasso_on_correlated_or_wide_data_is_exact() {
 }
 
 #[test]
+fn classes_with_an_l1_on_nearly_equal_columns_do_not_stop_early() {
+    let base = Problem::with_target(normal(1, 4000, 60) * 1e-3 + normal(2, 4000, 1), 0.5).single();
+    let (problem, trainer) = (drawn(base, Loss::Multinomial, 5, 1.0, 0.0), Trainer::new().loss(Loss::Multinomial));
+    let trainer = trainer.l1(5e-6).l2(5e-6);
+    let best = Problem { single: false, ..problem.clone() }.fit(&trainer, Device::Cpu);
+    assert!(distance(&problem, &best) <= 1e-13, "{}", best.report);
+    for device in devices() {
+        assert_relative_eq!(problem.fit(&trainer, device).report.objective, best.report.objective, max_relative = 1e-9);
+    }
+}
+
+#[test]
+fn far_more_columns_than_rows_reach_the_optimum_of_every_loss() {
+    for loss in Loss::ALL {
+        let weights = Some(Array1::from_shape_fn(40, |row| (row % 4) as f64));
+        let problem = drawn(Problem { weights, ..Problem::new(40, 120) }, loss, 3, 1.0, 0.0);
+        check(&problem, &Trainer::new().loss(loss).l2(0.05), 60);
+    }
+}
+
+#[test]
+fn the_noise_of_a_gpu_on_nearly_equal_columns_does_not_keep_a_fit_going() {
+    let base = Problem::with_target(normal(1, 200, 300) * 1e-3 + normal(2, 200, 1), 0.5).single();
+    check(&drawn(base, Loss::Logistic, 1, 1.0, 0.0), &Trainer::new().loss(Loss::Logistic).l2(1e-6), 25);
+}
+
+#[test]
 fn ten_classes_take_few_passes_and_are_centred() {
     let problem = drawn(Problem::new(20_000, 24).single(), Loss::Multinomial, 10, 2.0, 0.0);
     for fit in check(&problem, &Trainer::new().loss(Loss::Multinomial), 30) {

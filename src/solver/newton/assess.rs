@@ -51,7 +51,10 @@ impl Newton<'_, '_, '_> {
     pub(super) fn review(&mut self, length: f64, value_before: f64) -> Result<()> {
         let leg = &mut self.leg;
         (leg.steps, leg.is_lost) = (leg.steps + 1, length == 0.0);
-        leg.idle = if self.at.value < value_before * (1.0 - 1e-5) { 0 } else { leg.idle + 1 };
+        // Without a penalty J may creep down for ever, and in `f32` it seems to.
+        let is_sure = self.objective.precision == Precision::F64 && !self.objective.definition.penalty.is_zero();
+        let clear_fall = if is_sure { 1e-9 } else { 1e-5 };
+        leg.idle = if self.at.value < value_before * (1.0 - clear_fall) { 0 } else { leg.idle + 1 };
         self.ending.recent.insert(0, self.proposal.gain);
         self.ending.recent.truncate(2);
         let steps = leg.steps;
@@ -121,9 +124,12 @@ impl Newton<'_, '_, '_> {
             // The longer a fit takes, the more so.
             Form::ByOutput | Form::Shared => {
                 let most = self.ending.recent.iter().fold(gain, |most, gain| gain.max(most));
-                most * (self.at.iteration as f64 / 5.0).powi(2).max(10.0)
+                // A shift of all classes, which the blocks resist, can free one of them to trade a feature for a like one.
+                let bound = |least| self.objective.distance_bound(&self.at.gradient, least);
+                let of_kinks = self.local.least_curvature().map_or(0.0, bound);
+                of_kinks.max(most * (self.at.iteration as f64 / 5.0).powi(2).max(10.0))
             }
-            Form::Diagonal => gain + self.objective.distance_bound(&self.at.gradient),
+            Form::Diagonal => gain + self.objective.distance_bound(&self.at.gradient, 0.0),
         }
     }
 
@@ -192,10 +198,13 @@ impl Newton<'_, '_, '_> {
             let single_is_enough =
                 self.accuracy == Accuracy::Single && self.local.suits_f32() && floor <= allowed / 8.0;
             // On the CPU a pass in f64 costs little more, so f32 is used only where it is safe.
+            // On a GPU it is used until its noise, which an ill-conditioned Hessian magnifies, hides the way.
+            let is_noisy = self.leg.idle > 0 && gain < 1e-7 * self.at.value;
             let is_unsafe = !self.local.suits_f32()
                 && form != Form::Diagonal
-                && self.objective.resident.placement.kind != DeviceKind::Gpu;
-            if single && (is_stuck || is_unsafe || !single_is_enough && (distance <= allowed || gain <= 4.0 * floor)) {
+                && (is_noisy || self.objective.resident.placement.kind != DeviceKind::Gpu);
+            let is_spent = gain <= 4.0 * floor && (distance > allowed || !single_is_enough);
+            if single && (is_stuck || is_unsafe || is_spent || !single_is_enough && distance <= allowed) {
                 self.go_on_in_f64()?;
                 continue;
             }
@@ -224,7 +233,7 @@ impl Newton<'_, '_, '_> {
                     let is_bounded = form != Form::Whole && !self.objective.definition.penalty.is_zero();
                     let has_ridge = self.objective.definition.penalty.l2 > 0.0;
                     let is_doubted = audit.is_stale && !is_fresh && !is_bounded;
-                    if is_doubted && !(has_ridge && self.objective.distance_bound(&self.at.gradient) <= allowed) {
+                    if is_doubted && !(has_ridge && self.objective.distance_bound(&self.at.gradient, 0.0) <= allowed) {
                         if has_ridge && self.is_dear() && !is_stuck {
                             return Ok(None);
                         }

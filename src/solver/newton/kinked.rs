@@ -2,7 +2,7 @@
 
 use super::Proposal;
 use crate::data::Precision;
-use crate::objective::{Curvature, Form, GramSource, LinearObjective, is_resolved};
+use crate::objective::{Curvature, Form, GramSource, LinearObjective, resolved_curvature};
 use crate::problem::vector::{add_scaled, dot};
 use crate::problem::{Iterate, Kink};
 use crate::solver::lasso::{Lasso, Term};
@@ -10,7 +10,8 @@ use crate::solver::memory::Memory;
 
 pub(super) struct Kinked {
     pub form: Form,
-    pub suits_f32: bool,
+    /// About the least curvature of the loss, if `f32` could resolve it.
+    pub least: Option<f64>,
     /// The entries of theta that the model covers, in order. All others are 0.
     variables: Vec<usize>,
     lasso: Lasso,
@@ -68,7 +69,7 @@ impl Kinked {
         );
         let of_output = |output: usize| features.iter().copied().chain([width - 1]).map(move |j| output * width + j);
         let variables: Vec<usize> = (0..outputs).flat_map(of_output).collect();
-        let (form, suits_f32, lasso) = if matches!(form, Form::Whole | Form::ByOutput) {
+        let (form, least, lasso) = if matches!(form, Form::Whole | Form::ByOutput) {
             let blocks = |precision| {
                 let source =
                     GramSource { gather: objective.gather().only(features), ..curvature.source(objective, precision) };
@@ -77,8 +78,12 @@ impl Kinked {
             };
             let can_be_resolved = precision == Precision::F32 && curvature.sample.rows.len() > 2 * features.len();
             let single = if can_be_resolved { Some(blocks(Precision::F32)?) } else { None };
-            let single = single.filter(|blocks| blocks.iter().all(|block| is_resolved(threads, block.as_ref())));
-            let (suits_f32, mut blocks) = (single.is_some(), single.or_else(|| blocks(Precision::F64))?);
+            let least = single.as_ref().and_then(|blocks| {
+                blocks.iter().try_fold(usual, |least, block| {
+                    Some(least.min(usual * resolved_curvature(threads, block.as_ref())?))
+                })
+            });
+            let mut blocks = single.filter(|_| least.is_some()).or_else(|| blocks(Precision::F64))?;
             // Nothing resists a shift of all classes' intercepts, along which rounding would ask for long steps.
             let intercepts = || (features.len()..variables.len()).step_by(features.len() + 1);
             for (a, b) in intercepts()
@@ -87,14 +92,14 @@ impl Kinked {
             {
                 blocks[0][(a, b)] += usual;
             }
-            (form, suits_f32, Lasso::of_blocks(blocks, threads))
+            (form, least, Lasso::of_blocks(blocks, threads))
         } else {
             let (_, mut shared) = objective.moments(&curvature.of_all());
             curvature.missing.iter().for_each(|&(j, variance)| shared[j] += usual * variance);
             let entry = |at: &usize| shared[at % width].max(1e-6 * usual) * curvature.means[at / width] / usual;
-            (Form::Diagonal, false, Lasso::of_diagonal(variables.iter().map(entry).collect(), threads))
+            (Form::Diagonal, None, Lasso::of_diagonal(variables.iter().map(entry).collect(), threads))
         };
-        let mut model = Self { form, suits_f32, variables, lasso, usual };
+        let mut model = Self { form, least, variables, lasso, usual };
         model.penalise(objective);
         Some(model)
     }

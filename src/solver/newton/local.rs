@@ -81,9 +81,15 @@ impl Local {
     pub fn suits_f32(&self) -> bool {
         match &self.model {
             Some(Model::Smooth(hessian)) => hessian.suits_f32,
-            Some(Model::Kinked(kinked)) => kinked.suits_f32,
+            Some(Model::Kinked(kinked)) => kinked.least.is_some(),
             None => false,
         }
+    }
+
+    /// With kinks: about the least curvature of the loss, or 0 if that is unknown.
+    pub fn least_curvature(&self) -> Option<f64> {
+        let Some(Model::Kinked(kinked)) = &self.model else { return None };
+        Some(kinked.least.unwrap_or(0.0))
     }
 
     /// Draws a sample at `at`, and factors it. A `rough` one is for a point that steps will soon leave far behind.
