@@ -47,11 +47,13 @@ def as_row_values(values: ArrayLike | None, name: str, rows: int) -> NDArray[Any
     return array
 
 
-def as_classes(y: ArrayLike) -> tuple[NDArray[Any], NDArray[np.intp]]:
+def as_classes(y: ArrayLike) -> tuple[NDArray[Any], NDArray[np.integer[Any]]]:
     """Return the sorted labels, and the position among them of each row's."""
     labels = column_or_1d(y, warn=True)
-    # Counting small whole numbers takes a tenth of the time of sorting them.
-    if labels.dtype.kind in "biuf" and labels.size and labels.min() >= -1 and labels.max() < 1 << 16:
+    # Comparing or counting small whole numbers takes far less time than sorting them.
+    if labels.dtype.kind in "biuf" and labels.size and (low := labels.min()) >= -1 and (high := labels.max()) < 1 << 16:
+        if labels.dtype.kind != "f" and int(high) - int(low) == 1:
+            return np.array([low, high]), (labels == high).view(np.uint8)
         codes = labels.astype(np.intp)
         if labels.dtype.kind != "f" or np.array_equal(codes, labels):
             codes += 1

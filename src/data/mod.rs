@@ -12,6 +12,7 @@ mod sparse;
 mod statistics;
 pub(crate) mod synthetic;
 mod vector;
+mod workspace;
 
 pub(crate) use centring::{Centring, SparseRows, Stored, with_sparse};
 pub use classes::ClassWeights;
@@ -26,3 +27,4 @@ pub use schema::{Column, Conventions, Encoding, Offset, Schema};
 pub(crate) use sparse::{Entries, Indices, MAX_SPARSE_COLUMNS, Pattern};
 pub(crate) use statistics::{Scaling, Statistics};
 pub use vector::Vector;
+pub(crate) use workspace::{identity_matrix, matrix_of, zero_matrix};

@@ -168,7 +168,8 @@ impl<'a> Resident<'a> {
         if let Some(recorded) = engine.and_then(|engine| engine.curvatures()).filter(|_| self.last.1 == parameters) {
             return Ok(recorded.to_vec());
         }
-        let mut engine = CpuEngine::new(self.cpu, Precision::F64);
+        let mut engine =
+            CpuEngine::new(self.cpu, if self.task.units.suits_f32() { self.last.0 } else { Precision::F64 });
         engine.sums(&self.task, parameters)?;
         self.passes.all += 1;
         Ok(engine.curvatures().unwrap_or_default().to_vec())

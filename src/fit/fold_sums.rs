@@ -5,7 +5,7 @@ use faer::Mat;
 
 use super::solve::original;
 use super::{Path, PathFit, Solver, Split, Trainer};
-use crate::data::Precision;
+use crate::data::{Precision, zero_matrix};
 use crate::engine::Resident;
 use crate::engine::cpu::Sample;
 use crate::objective::sample::sparse_factor_cost;
@@ -111,7 +111,7 @@ fn folds(objective: &mut LinearObjective<'_, '_>, splits: &[Split], precision: P
     for (index, split) in splits.iter().enumerate() {
         let others = tests.iter().enumerate().filter(|&(other, _)| other != index);
         let train = if is_partition {
-            others.fold(Mat::zeros(size + 1, size + 1), |sum, (_, test)| sum + test)
+            others.fold(zero_matrix(size + 1, size + 1), |sum, (_, test)| sum + test)
         } else {
             gram(&split.train)?
         };

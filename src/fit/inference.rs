@@ -7,7 +7,7 @@ use statrs::distribution::{ContinuousCDF, StudentsT};
 
 use super::solve::Solved;
 use super::{Notice, Trainer};
-use crate::data::{Precision, Schema};
+use crate::data::{Precision, Schema, matrix_of, zero_matrix};
 use crate::engine::Resident;
 use crate::engine::cpu::Block;
 use crate::objective::sample::{Plan, draw};
@@ -147,7 +147,7 @@ impl Trainer {
         let variances = match kind {
             StdErrors::Classical => responses.iter().map(|response| response.0 * assumed / task.loss_unit).collect(),
             StdErrors::Robust => {
-                sandwich(objective, &rows, &Mat::from_fn(outputs * width, outputs * width, |i, at| responses[at].1[i]))
+                sandwich(objective, &rows, &matrix_of(outputs * width, outputs * width, |i, at| responses[at].1[i]))
             }
         };
 
@@ -220,9 +220,9 @@ fn sandwich(objective: &LinearObjective<'_, '_>, rows: &Curvature, responses: &M
             let derivative = |i: usize, k| {
                 task.loss.terms(rows.score(first + i, k), task.target(rows.sample.rows[first + i], k)).derivative
             };
-            let (x, derivatives) = (block.matrix(), Mat::from_fn(own.len(), task.outputs(), derivative));
-            let gradients = Mat::from_fn(own.len(), size, |i, at| derivatives[(i, at / width)] * x[(i, at % width)]);
-            let mut influences = Mat::zeros(own.len(), size);
+            let (x, derivatives) = (block.matrix(), matrix_of(own.len(), task.outputs(), derivative));
+            let gradients = matrix_of(own.len(), size, |i, at| derivatives[(i, at / width)] * x[(i, at % width)]);
+            let mut influences = zero_matrix(own.len(), size);
             matmul(&mut influences, Accum::Replace, gradients, responses, 1.0, Par::Seq);
             sums.iter_mut()
                 .enumerate()

@@ -8,7 +8,7 @@ use faer::{Accum, Mat, MatRef, Par};
 use ndarray::Array3;
 
 use super::Trainer;
-use crate::data::{Dataset, Precision, Scaling};
+use crate::data::{Dataset, Precision, Scaling, matrix_of, zero_matrix};
 use crate::engine::cpu::{Block, Cpu, Gather, Sample, Survey, gram};
 use crate::problem::{Loss, prepare};
 use crate::threads::Threads;
@@ -80,13 +80,13 @@ impl Trainer {
             let (x, y) = (block.matrix().subcols(0, columns), block.matrix().subcols(columns + 1, targets));
             let (curvatures, by_row) = eigen(cpu.threads, product(cpu.threads, x, x.transpose()).as_ref())?;
             // Here the rows' own coordinates along the directions are at hand, and stand in for them.
-            let turned = Mat::from_fn(rows, rows, |i, k| by_row[(i, k)] * curvatures[k].sqrt());
+            let turned = matrix_of(rows, rows, |i, k| by_row[(i, k)] * curvatures[k].sqrt());
             let moments = product(cpu.threads, turned.transpose(), y);
             (curvatures, turned, moments)
         };
         let (rank, each) = (curvatures.len(), targets * l2s.len());
-        let inverses = Mat::from_fn(rank, l2s.len(), |k, step| (curvatures[k] + l2s[step]).recip());
-        let solutions = Mat::from_fn(rank, each, |k, at| moments[(k, at / l2s.len())] * inverses[(k, at % l2s.len())]);
+        let inverses = matrix_of(rank, l2s.len(), |k, step| (curvatures[k] + l2s[step]).recip());
+        let solutions = matrix_of(rank, each, |k, at| moments[(k, at / l2s.len())] * inverses[(k, at % l2s.len())]);
 
         const HEIGHT: usize = 256;
         let mut errors = vec![0.0; rows * each];
@@ -113,7 +113,7 @@ impl Trainer {
 }
 
 fn multiplied(left: MatRef<'_, f64>, right: MatRef<'_, f64>, par: Par) -> Mat<f64> {
-    let mut out = Mat::zeros(left.nrows(), right.ncols());
+    let mut out = zero_matrix(left.nrows(), right.ncols());
     matmul(&mut out, Accum::Replace, left, right, 1.0, par);
     out
 }
@@ -129,7 +129,7 @@ fn product(threads: Threads, left: MatRef<'_, f64>, right: MatRef<'_, f64>) -> M
 /// The eigenvalues, none below 0, and the eigenvectors of the symmetric matrix with this `lower` triangle.
 fn eigen(threads: Threads, lower: MatRef<'_, f64>) -> Result<(Vec<f64>, Mat<f64>)> {
     let size = lower.nrows();
-    let (mut values, mut vectors) = (Diag::zeros(size), Mat::zeros(size, size));
+    let (mut values, mut vectors) = (Diag::zeros(size), zero_matrix(size, size));
     let outcome = threads.linear_algebra(size.pow(3), |par| {
         let mut scratch =
             MemBuffer::new(self_adjoint_evd_scratch::<f64>(size, ComputeEigenvectors::Yes, par, Default::default()));

@@ -9,7 +9,7 @@ use faer::{Mat, MatMut, MatRef, Par};
 use super::LinearObjective;
 use super::curvature::missing_variances;
 use super::preconditioner::Factor;
-use crate::data::{Real, synthetic};
+use crate::data::{Real, matrix_of, synthetic};
 use crate::engine::cpu::{Sample, gram};
 use crate::problem::vector::norm;
 use crate::threads::Threads;
@@ -87,7 +87,7 @@ impl<A: Real + RealField> Factor for Cholesky<A> {
 pub(crate) fn resolved_curvature(threads: Threads, matrix: MatRef<'_, f64>) -> Option<f64> {
     let scales: Vec<f64> = (0..matrix.nrows()).map(|j| matrix[(j, j)].max(1e-200).sqrt().recip()).collect();
     let entry = |i: usize, j: usize| if i == j { 1.0 } else { (matrix[(i, j)] * scales[i] * scales[j]) as f32 };
-    Some(Cholesky::of(threads, Mat::from_fn(scales.len(), scales.len(), entry), scales.len(), 0.0)?.least_curvature())
+    Some(Cholesky::of(threads, matrix_of(scales.len(), scales.len(), entry), scales.len(), 0.0)?.least_curvature())
 }
 
 /// Replaces the lower triangle of `matrix` by its Cholesky factor, if it is positive definite.

@@ -6,9 +6,10 @@ use faer::Mat;
 
 use super::{GramSource, LinearObjective, sample};
 use crate::Result;
-use crate::data::Precision;
+use crate::data::{Precision, zero_matrix};
+use crate::engine::Resident;
 use crate::engine::cpu::{Importance, Sample};
-use crate::problem::{Caution, Loss};
+use crate::problem::{Caution, Loss, Task};
 
 /// The rows that are watched for changes of the curvature.
 const PROBES: usize = 256;
@@ -56,9 +57,9 @@ impl Curvature {
     ) -> Result<Self> {
         let task = objective.resident.task.clone();
         let mut importance = None;
-        if size < task.data.rows() && task.loss != Loss::Squared {
+        if size < task.data.rows() && !is_evenly_curved(&task, theta) {
             let curvatures = objective.resident.curvatures(&objective.coordinates.engine_parameters(theta))?;
-            importance = Some(curved_importance(&objective.resident.survey.importance, curvatures));
+            importance = Some(curved_importance(objective.resident, curvatures));
         }
         let mut importance =
             importance.map_or((&objective.resident.survey.importance[..]).into(), std::borrow::Cow::Owned);
@@ -141,7 +142,7 @@ impl Curvature {
         }
         let (size, probabilities) = (source.size(), Vec::from_iter(self.scores.iter().map(|score| score.exp())));
         let probability = |i: usize, class: usize| probabilities[i * self.outputs + class];
-        let mut hessian = Mat::zeros(outputs.len() * size, outputs.len() * size);
+        let mut hessian = zero_matrix(outputs.len() * size, outputs.len() * size);
         // Each pair of classes resists the difference of their scores.
         for (a, b) in outputs.flat_map(|a| (0..a).map(move |b| (a, b))) {
             let pair = source.gram(&self.weighted(|i| {
@@ -233,9 +234,19 @@ pub(super) fn missing_variances(objective: &LinearObjective<'_, '_>, sample: &Sa
     (0..gains.len() - 1).map(|j| (j, gains[j].powi(2))).filter(|&(j, whole)| seen(j) < whole / 20.0).collect()
 }
 
+/// Whether all rows have the same curvature at `theta`.
+fn is_evenly_curved(task: &Task<'_>, theta: &[f64]) -> bool {
+    let mut slopes = theta.chunks(task.width()).flat_map(|output| &output[..output.len() - 1]);
+    let depends_on_score_alone = task.loss.classifies() || task.loss == Loss::Poisson;
+    task.loss == Loss::Squared
+        || depends_on_score_alone && task.data.offsets.is_none() && slopes.all(|&slope| slope == 0.0)
+}
+
 /// The importance of rows with these `curvatures`. A part of it ignores them: a rare level keeps its
 /// rows in the sample however well they are fitted, or its direction would have no curvature at all.
-fn curved_importance(importance: &[Importance], mut curvatures: Vec<Importance>) -> Vec<Importance> {
+fn curved_importance(resident: &Resident<'_>, mut curvatures: Vec<Importance>) -> Vec<Importance> {
+    const CHUNK: usize = 1 << 17;
+    let importance = &resident.survey.importance;
     let step = importance.len().div_ceil(1 << 16) | 1;
     let pairs = importance.iter().zip(&curvatures).step_by(step);
     let (curved, plain) = pairs.fold((0.0, f64::MIN_POSITIVE), |(curved, plain), (importance, curvature)| {
@@ -244,8 +255,10 @@ fn curved_importance(importance: &[Importance], mut curvatures: Vec<Importance>)
     let mean = (curved / plain).max(Importance(1).value());
     let factors: [Importance; 256] =
         std::array::from_fn(|code| Importance::of(0.2 + Importance(code as u8).value() / mean));
-    for (entry, importance) in curvatures.iter_mut().zip(importance) {
-        *entry = importance.times(factors[usize::from(entry.0)]);
-    }
+    resident.cpu.threads.map(curvatures.chunks_mut(CHUNK).zip(importance.chunks(CHUNK)), |(curvatures, importance)| {
+        for (entry, importance) in curvatures.iter_mut().zip(importance) {
+            *entry = importance.times(factors[usize::from(entry.0)]);
+        }
+    });
     curvatures
 }

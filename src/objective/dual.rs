@@ -9,7 +9,7 @@ use super::LinearObjective;
 use super::cholesky::{factor, substitute};
 use super::diagonal::SampleCentres;
 use super::preconditioner::Factor;
-use crate::data::Scaling;
+use crate::data::{Scaling, identity_matrix, zero_matrix};
 use crate::engine::cpu::{Block, Gather, Sample};
 use crate::problem::vector::{add_scaled, dot, multiply, product};
 
@@ -46,7 +46,7 @@ impl RowProducts {
         let (units, mut block) = (Scaling { scales: divisors, ..objective.units.clone() }, Block::default());
         Gather::new(data, &units, cpu.level).fill(&rows, &vec![1.0; rows.len()], &mut block);
 
-        let (z, mut products) = (block.matrix().subcols(0, data.columns()), Mat::zeros(rows.len(), rows.len()));
+        let (z, mut products) = (block.matrix().subcols(0, data.columns()), zero_matrix(rows.len(), rows.len()));
         cpu.threads.linear_algebra(rows.len() * rows.len() * data.columns(), |par| {
             let (lower, full) = (BlockStructure::TriangularLower, BlockStructure::Rectangular);
             matmul(&mut products, lower, Accum::Replace, z, full, z.transpose(), full, 1.0, par);
@@ -90,7 +90,7 @@ impl Dual {
         let (centres, mut along) = (product(&centring.means, &shared.scales), vec![0.0; count]);
         multiply(shared.z(), &centres, &mut along);
         let square = dot(&centres, &centres);
-        let mut lower = Mat::identity(count, count);
+        let mut lower = identity_matrix(count, count);
         for j in 0..count {
             let (products, column) = (shared.products.col_as_slice(j), lower.col_as_slice_mut(j));
             (j..count)

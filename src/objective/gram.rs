@@ -4,7 +4,7 @@ use faer::linalg::matmul::matmul;
 use faer::traits::RealField;
 use faer::{Accum, Mat, MatRef, Par};
 
-use crate::data::{Precision, Real};
+use crate::data::{Precision, Real, matrix_of};
 use crate::engine::cpu::{Cpu, Gather, Sample, gram};
 use crate::problem::Interruption;
 use crate::problem::vector::dot;
@@ -34,7 +34,7 @@ impl GramSource<'_> {
         }?;
         let (missing, weight) = (self.missing, dot(&sample.factors, &sample.factors));
         if let Some(basis) = self.basis {
-            let rows = Mat::from_fn(missing.len(), self.size(), |i, k| missing[i].1.sqrt() * basis[(missing[i].0, k)]);
+            let rows = matrix_of(missing.len(), self.size(), |i, k| missing[i].1.sqrt() * basis[(missing[i].0, k)]);
             matmul(&mut gram, Accum::Add, rows.transpose(), &rows, weight, Par::Seq);
         } else {
             for (j, variance) in missing.iter().filter_map(|own| Some((self.gather.position(own.0)?, own.1))) {
@@ -46,6 +46,6 @@ impl GramSource<'_> {
 
     fn gram_in<A: Real + RealField>(&self, sample: &Sample, basis: Option<MatRef<'_, A>>) -> Option<Mat<f64>> {
         let lower = gram(self.cpu, &self.gather, sample, basis, || self.interruption.is_set())?;
-        Some(Mat::from_fn(self.size(), self.size(), |i, j| lower[(i.max(j), i.min(j))].into()))
+        Some(matrix_of(self.size(), self.size(), |i, j| lower[(i.max(j), i.min(j))].into()))
     }
 }

@@ -11,7 +11,7 @@ use super::dual::{Dual, RowProducts};
 use super::preconditioner::Factor;
 use super::sample::{is_rank_dear, sparse_factor_cost};
 use super::{Curvature, GramSource, LinearObjective, Preconditioner};
-use crate::data::Precision;
+use crate::data::{Precision, matrix_of, zero_matrix};
 use crate::problem::Task;
 use crate::problem::vector::multiply;
 
@@ -136,7 +136,7 @@ impl Hessian {
         let size = self.basis.as_ref().map_or(map.width(), |basis| basis.ncols());
         let turned_penalty = self.basis.as_deref().filter(|_| map.is_penalised()).map(|basis| {
             let (weighted, mut penalty) =
-                (Mat::from_fn(map.width(), size, |j, k| map.penalties[j] * basis[(j, k)]), Mat::zeros(size, size));
+                (matrix_of(map.width(), size, |j, k| map.penalties[j] * basis[(j, k)]), zero_matrix(size, size));
             matmul(&mut penalty, Accum::Replace, basis.transpose(), weighted, 1.0, Par::Seq);
             penalty
         });
@@ -144,10 +144,9 @@ impl Hessian {
             let (mut matrix, classes) = (gram.clone(), gram.nrows() / size);
             if classes > 1 {
                 // No row resists a shift of all classes. Steps never take one, so any curvature will do there.
-                let mean = Mat::from_fn(size, size, |i, j| {
-                    (0..classes).map(|k| gram[(k * size + i, k * size + j)]).sum::<f64>()
-                });
-                matrix += Mat::from_fn(gram.nrows(), gram.nrows(), |i, j| {
+                let mean =
+                    matrix_of(size, size, |i, j| (0..classes).map(|k| gram[(k * size + i, k * size + j)]).sum::<f64>());
+                matrix += matrix_of(gram.nrows(), gram.nrows(), |i, j| {
                     mean[(i % size, j % size)] / (classes * classes) as f64
                 });
             }
@@ -171,10 +170,10 @@ impl Hessian {
             };
             let count = scales.len();
             let lower: Box<dyn Factor> = if self.suits_f32 {
-                Box::new(Cholesky::of(threads, Mat::from_fn(count, count, |i, j| entry(i, j, 0.0) as f32), count, 0.0)?)
+                Box::new(Cholesky::of(threads, matrix_of(count, count, |i, j| entry(i, j, 0.0) as f32), count, 0.0)?)
             } else {
                 let dampings = if must { &[0.0, 1e-11, 1e-8, 1e-4, 1.0][..] } else { &[0.0] };
-                let damped = |&damping| Mat::from_fn(count, count, |i, j| entry(i, j, damping));
+                let damped = |&damping| matrix_of(count, count, |i, j| entry(i, j, damping));
                 let resolution = if must { 0.0 } else { 1e-10 };
                 Box::new(dampings.iter().find_map(|damping| Cholesky::of(threads, damped(damping), count, resolution))?)
             };

@@ -13,6 +13,7 @@ use ndarray::{Array2, aview1};
 
 use super::LinearObjective;
 use super::preconditioner::Factor;
+use crate::data::{identity_matrix, matrix_of, zero_matrix};
 use crate::engine::cpu::{Block, Sample};
 use crate::threads::Threads;
 
@@ -41,14 +42,14 @@ impl RowSpace {
             &|j, target| active(j) * rows.col(j).iter().zip(rows.col(target).iter()).map(|(x, y)| x * y).sum::<f64>();
         let moments = (size..rows.ncols()).flat_map(|target| (0..size).map(move |j| moment(j, target))).collect();
 
-        let mut pivoted = Mat::from_fn(rows.nrows(), size, |i, j| active(j) * rows[(i, j)] / noise[j]);
+        let mut pivoted = matrix_of(rows.nrows(), size, |i, j| active(j) * rows[(i, j)] / noise[j]);
         let position = pivoted_qr(threads, pivoted.as_mut());
         let rank = (0..size.min(rows.nrows())).take_while(|&k| pivoted[(k, k)].abs() > 1.0).count();
 
         let kept = |j: usize, k: usize| if k <= position[j] { pivoted[(k, position[j])] * noise[j] } else { 0.0 };
-        let mut spanning = Mat::from_fn(size, rank, kept);
+        let mut spanning = matrix_of(size, rank, kept);
         let coefficients = qr(threads, spanning.as_mut());
-        let mut basis = Mat::<f64>::identity(size, rank);
+        let mut basis = identity_matrix(size, rank);
         threads.linear_algebra(size * rank * rank, |par| {
             let mut scratch = MemBuffer::new(apply_scratch::<f64>(size, coefficients.nrows(), rank));
             let stack = MemStack::new(&mut scratch);
@@ -93,7 +94,7 @@ impl Factor for RowSpace {
     }
 
     fn whitening(&self) -> Option<Mat<f64>> {
-        let mut turned = Mat::from_fn(self.rank(), self.basis.ncols(), |k, j| self.basis[(k, j)]);
+        let mut turned = matrix_of(self.rank(), self.basis.ncols(), |k, j| self.basis[(k, j)]);
         solve_upper_triangular_in_place(self.triangle.as_ref(), turned.as_mut(), Par::Seq);
         Some(turned.transpose().to_owned())
     }
@@ -109,7 +110,7 @@ fn compress(objective: &LinearObjective<'_, '_>, sample: &Sample) -> Option<Mat<
     let (penalties, gather) = (&objective.coordinates.penalties, objective.gather_with_targets());
     let width = gather.width();
     let penalised = if objective.coordinates.is_penalised() { penalties.len() } else { 0 };
-    let mut top = Mat::from_fn(penalised, width, |i, j| if i == j { penalties[j].sqrt() } else { 0.0 });
+    let mut top = matrix_of(penalised, width, |i, j| if i == j { penalties[j].sqrt() } else { 0.0 });
 
     let (mut block, count) = (Block::<f64>::default(), RowSpace::block_rows(width));
     for (rows, factors) in sample.rows.chunks(count).zip(sample.factors.chunks(count)) {
@@ -120,7 +121,7 @@ fn compress(objective: &LinearObjective<'_, '_>, sample: &Sample) -> Option<Mat<
         let mut stacked = faer::concat![[top], [block.matrix()]];
         top = if stacked.nrows() > width {
             qr(objective.resident.cpu.threads, stacked.as_mut());
-            Mat::from_fn(width, width, |i, j| if i <= j { stacked[(i, j)] } else { 0.0 })
+            matrix_of(width, width, |i, j| if i <= j { stacked[(i, j)] } else { 0.0 })
         } else {
             stacked
         };
@@ -132,7 +133,7 @@ fn compress(objective: &LinearObjective<'_, '_>, sample: &Sample) -> Option<Mat<
 fn qr(threads: Threads, matrix: MatMut<'_, f64>) -> Mat<f64> {
     let (rows, columns) = matrix.shape();
     let block = no_pivoting::factor::recommended_block_size::<f64>(rows, columns);
-    let mut coefficients = Mat::zeros(block, rows.min(columns));
+    let mut coefficients = zero_matrix(block, rows.min(columns));
     threads.linear_algebra(rows * columns * columns, |par| {
         let needs = no_pivoting::factor::qr_in_place_scratch::<f64>(rows, columns, block, par, Default::default());
         let mut scratch = MemBuffer::new(needs);
@@ -151,7 +152,7 @@ fn qr(threads: Threads, matrix: MatMut<'_, f64>) -> Mat<f64> {
 fn pivoted_qr(threads: Threads, matrix: MatMut<'_, f64>) -> Vec<usize> {
     let (rows, columns) = matrix.shape();
     let (mut order, mut position) = (vec![0; columns], vec![0; columns]);
-    let mut coefficients = Mat::zeros(1, rows.min(columns));
+    let mut coefficients = zero_matrix(1, rows.min(columns));
     threads.linear_algebra(rows * rows * columns, |par| {
         let needs = col_pivoting::factor::qr_in_place_scratch::<usize, f64>(rows, columns, 1, par, Default::default());
         let mut scratch = MemBuffer::new(needs);

@@ -5,6 +5,7 @@ use faer::linalg::matmul::matmul;
 use faer::linalg::triangular_solve::{solve_lower_triangular_in_place, solve_upper_triangular_in_place};
 use faer::{Accum, Mat, Par};
 
+use crate::data::{matrix_of, zero_matrix};
 use crate::objective::cholesky_factor;
 use crate::problem::Kink;
 use crate::problem::vector::{add_scaled, dot};
@@ -56,7 +57,7 @@ impl Lasso {
         let diagonal = matrices.iter().flat_map(|matrix| matrix.diagonal().column_vector().iter().copied()).collect();
         let block = |mut matrix: Mat<f64>| {
             matrix.diagonal_mut().fill(0.0);
-            Block { lower: Mat::zeros(matrix.nrows(), matrix.nrows()), matrix, order: Vec::new() }
+            Block { lower: zero_matrix(matrix.nrows(), matrix.nrows()), matrix, order: Vec::new() }
         };
         Self { blocks: matrices.into_iter().map(block).collect(), ..Self::of_diagonal(diagonal, threads) }
     }
@@ -216,8 +217,8 @@ impl Lasso {
     /// Solves with the corrected Hessian of the `free` variables.
     fn solve(&mut self, free: &[usize], right: &[f64], terms: &[Term]) -> Vec<f64> {
         let count = terms.len();
-        let given = Mat::from_fn(free.len(), count + 1, |k, i| if i < count { terms[i].1[free[k]] } else { right[k] });
-        let mut solved = Mat::from_fn(free.len(), count + 1, |k, i| given[(k, i)] / self.diagonals[1][free[k]]);
+        let given = matrix_of(free.len(), count + 1, |k, i| if i < count { terms[i].1[free[k]] } else { right[k] });
+        let mut solved = matrix_of(free.len(), count + 1, |k, i| given[(k, i)] / self.diagonals[1][free[k]]);
         for (index, block) in self.blocks.iter_mut().enumerate() {
             let first = index * block.matrix.nrows();
             let own = free.partition_point(|&j| j < first)..free.partition_point(|&j| j < first + block.matrix.nrows());
@@ -225,7 +226,7 @@ impl Lasso {
             block.refactor(&variables, &self.diagonals[1][first..], self.threads);
             let places: Vec<usize> =
                 block.order.iter().map(|j| own.start + variables.partition_point(|other| other < j)).collect();
-            let mut part = Mat::from_fn(places.len(), count + 1, |k, i| given[(places[k], i)]);
+            let mut part = matrix_of(places.len(), count + 1, |k, i| given[(places[k], i)]);
             let lower = block.lower.submatrix(0, 0, places.len(), places.len());
             solve_lower_triangular_in_place(lower, part.as_mut(), Par::Seq);
             solve_upper_triangular_in_place(lower.transpose(), part.as_mut(), Par::Seq);
@@ -277,9 +278,9 @@ impl Block {
             let entry = |i: usize, j: usize| {
                 if i == j { diagonal[order[i]] * (1.0 + damping) } else { self.matrix[(order[i], order[j])] }
             };
-            let mut border = Mat::from_fn(kept, size - kept, |j, i| entry(j, kept + i));
+            let mut border = matrix_of(kept, size - kept, |j, i| entry(j, kept + i));
             solve_lower_triangular_in_place(self.lower.submatrix(0, 0, kept, kept), border.as_mut(), Par::Seq);
-            let mut corner = Mat::from_fn(size - kept, size - kept, |i, j| entry(kept + i, kept + j));
+            let mut corner = matrix_of(size - kept, size - kept, |i, j| entry(kept + i, kept + j));
             matmul(&mut corner, Accum::Add, border.transpose(), &border, -1.0, Par::Seq);
             if cholesky_factor(threads, corner.as_mut()).is_some() {
                 self.lower.submatrix_mut(kept, 0, size - kept, kept).copy_from(border.transpose());

@@ -5,7 +5,7 @@ use faer::traits::RealField;
 use faer::{Accum, Mat, MatRef, Par};
 
 use super::{Block, Cpu, Gather};
-use crate::data::{Centring, Real, SparseRows, with_sparse};
+use crate::data::{Centring, Real, SparseRows, with_sparse, zero_matrix};
 
 /// Rows that stand for the whole data set.
 #[derive(Clone, Debug, Default)]
@@ -30,40 +30,49 @@ pub(crate) fn gram<A: Real + RealField>(
     // Deep enough for the product to run at full speed, and no deeper than the cache holds.
     const BLOCK_ROWS: usize = 512;
     let (size, count) = (basis.map_or(gather.width(), |basis| basis.ncols()), sample.rows.len());
-    let accumulate = |sum: &mut Mat<A>, (rows, factors): (&[usize], &[f64]), par: Par| {
-        let (mut block, mut turned, one) = (Block::<A>::default(), Mat::new(), A::nearest(1.0));
-        for (rows, factors) in rows.chunks(BLOCK_ROWS).zip(factors.chunks(BLOCK_ROWS)) {
-            gather.fill(rows, factors, &mut block);
-            let (mut b, full) = (block.matrix(), BlockStructure::Rectangular);
-            if let Some(basis) = basis {
-                turned.resize_with(rows.len(), size, |_, _| A::default());
-                faer::linalg::matmul::matmul(&mut turned, Accum::Replace, b, basis, one, par);
-                b = turned.as_ref();
-            }
-            matmul(sum.as_mut(), BlockStructure::TriangularLower, Accum::Add, b.transpose(), full, b, full, one, par);
+    let accumulate = |sum: &mut Mat<A>, block: &Block<A>, par: Par| {
+        let (mut b, full, one) = (block.matrix(), BlockStructure::Rectangular, A::nearest(1.0));
+        let mut turned;
+        if let Some(basis) = basis {
+            turned = zero_matrix(block.rows, size);
+            faer::linalg::matmul::matmul(&mut turned, Accum::Replace, b, basis, one, par);
+            b = turned.as_ref();
         }
+        matmul(sum.as_mut(), BlockStructure::TriangularLower, Accum::Add, b.transpose(), full, b, full, one, par);
     };
-    let shares = |rows: usize| sample.rows.chunks(rows).zip(sample.factors.chunks(rows));
-    let mut total = Mat::<A>::zeros(size, size);
+    let all = (&sample.rows[..], &sample.factors[..]);
+    let mut total = zero_matrix::<A>(size, size);
 
     // Threads take rows and keep a sum each while those sums are small; after that they share one.
     let parts = ((8 << 20) / (size * size * size_of::<A>())).min(count / (2 * BLOCK_ROWS)).min(32);
     if parts >= 4 {
-        let sums = cpu.threads.map(shares(count.div_ceil(parts)), |share| {
-            let mut sum = Mat::zeros(size, size);
-            accumulate(&mut sum, share, Par::Seq);
+        let sums = cpu.threads.map(cut(all, count.div_ceil(parts)), |share| {
+            let (mut sum, mut block) = (zero_matrix(size, size), Block::default());
+            for (rows, factors) in cut(share, BLOCK_ROWS) {
+                gather.fill(rows, factors, &mut block);
+                accumulate(&mut sum, &block, Par::Seq);
+            }
             sum
         });
         sums.into_iter().for_each(|sum| total += sum);
         return Some(total);
     }
-    for share in shares(4 * BLOCK_ROWS) {
+    let mut blocks: [Block<A>; 4] = Default::default();
+    for share in cut(all, blocks.len() * BLOCK_ROWS) {
         if interrupted() {
             return None;
         }
-        cpu.threads.linear_algebra(share.0.len() * size * size, |par| accumulate(&mut total, share, par));
+        let jobs = cut(share, BLOCK_ROWS).zip(&mut blocks);
+        let filled = cpu.threads.map(jobs, |((rows, factors), block)| gather.fill(rows, factors, block)).len();
+        cpu.threads.linear_algebra(share.0.len() * size * size, |par| {
+            blocks[..filled].iter().for_each(|block| accumulate(&mut total, block, par));
+        });
     }
     Some(total)
+}
+
+fn cut<'s>((rows, factors): (&'s [usize], &'s [f64]), size: usize) -> impl Iterator<Item = (&'s [usize], &'s [f64])> {
+    rows.chunks(size).zip(factors.chunks(size))
 }
 
 /// The same from the products of the stored values alone, which are centred afterwards.
@@ -99,7 +108,7 @@ fn of_sparse_rows<A: Real + RealField>(
     let centre = |j: usize| if j < ones { centring.implicit[gather.chosen.map_or(j, |chosen| chosen[j])] } else { 0.0 };
     let (centres, sums): (Vec<f64>, Vec<f64>) = (0..size).map(|j| (centre(j), raw(ones, j))).unzip();
     let scale = |j: usize| gather.inverse_scales.get(j).copied().unwrap_or(1.0);
-    let mut lower = Mat::zeros(size, size);
+    let mut lower = zero_matrix(size, size);
     for j in 0..size {
         for (i, raw) in (j..).zip(&shares[j % jobs][j]) {
             let centred = raw - centres[i] * sums[j] - centres[j] * (sums[i] - centres[i] * sums[ones]);

@@ -9,7 +9,7 @@ use faer::{Accum, Mat, MatMut, MatRef, Par};
 use super::kernels::Padded;
 use super::panel::MAX_HEIGHT;
 use super::prefetch::prefetch;
-use crate::data::{Dense, Order, Real};
+use crate::data::{Dense, Order, Real, matrix_of, zero_matrix};
 
 /// Up to this many outputs, the kernels for one output take turns on each panel instead.
 pub(super) const FEW_OUTPUTS: usize = 4;
@@ -22,7 +22,7 @@ pub(super) struct Slopes<A> {
 
 impl<A: Real + RealField> Slopes<A> {
     pub fn new(centres: &[f64], outputs: usize, slope: impl Fn(usize, usize) -> f64) -> Self {
-        let matrix = Mat::from_fn(outputs, centres.len(), |output, j| A::nearest(slope(output, j)));
+        let matrix = matrix_of(outputs, centres.len(), |output, j| A::nearest(slope(output, j)));
         Self { centres: centres.iter().map(|&centre| A::nearest(centre)).collect(), matrix }
     }
 }
@@ -49,7 +49,7 @@ impl<'s, A: Real + RealField> Products<'s, A> {
         let fitting = (192 << 10) / (size_of::<A>() * (columns + outputs));
         let height = fitting.max(outputs.min(256)).clamp(1, MAX_HEIGHT).next_multiple_of(32);
         let (centred, scores) = (Padded::zeros(height * columns), Padded::zeros(height * outputs));
-        let (by_row, recent) = (Mat::zeros(outputs, height), (Mat::zeros(0, 0), 0));
+        let (by_row, recent) = (zero_matrix(outputs, height), (zero_matrix(0, 0), 0));
         Self { slopes, centred, order, rows: 0, height, scores, by_row, recent, totals: Vec::new() }
     }
 
@@ -100,7 +100,7 @@ impl<'s, A: Real + RealField> Products<'s, A> {
     pub fn accumulate(&mut self) {
         let (outputs, columns) = self.slopes.matrix.shape();
         if self.totals.is_empty() {
-            (self.totals, self.recent.0) = (vec![vec![0.0; columns]; outputs], Mat::zeros(columns, outputs));
+            (self.totals, self.recent.0) = (vec![vec![0.0; columns]; outputs], zero_matrix(columns, outputs));
         }
         let residuals = MatRef::from_column_major_slice(&self.scores[..self.height * outputs], self.height, outputs);
         let (centred, residuals) =

@@ -1,0 +1,24 @@
+//! faer matrices with nothing but zeros between their columns.
+//!
+//! faer leaves that padding unwritten, and its products multiply it along with the rest. What was there
+//! before often reads as subnormal numbers, which cost Intel's processors a hundred times as much.
+
+use faer::Mat;
+use faer::traits::RealField;
+
+/// As [`Mat::from_fn`].
+#[expect(clippy::disallowed_methods)]
+pub(crate) fn matrix_of<A: RealField>(rows: usize, columns: usize, mut entry: impl FnMut(usize, usize) -> A) -> Mat<A> {
+    let padded = rows.next_multiple_of(64 / size_of::<A>());
+    let mut matrix = Mat::from_fn(padded, columns, |i, j| if i < rows { entry(i, j) } else { A::zero_impl() });
+    matrix.truncate(rows, columns);
+    matrix
+}
+
+pub(crate) fn zero_matrix<A: RealField>(rows: usize, columns: usize) -> Mat<A> {
+    matrix_of(rows, columns, |_, _| A::zero_impl())
+}
+
+pub(crate) fn identity_matrix(rows: usize, columns: usize) -> Mat<f64> {
+    matrix_of(rows, columns, |i, j| f64::from(i == j))
+}
