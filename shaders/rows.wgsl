@@ -1,5 +1,5 @@
 // What every gradient kernel reads and writes. The host prepends COLUMNS, OUTPUTS, THREADS, LANES,
-// TILE_VECTORS and SOFTMAX; `src/engine/gpu/layout.rs` describes the tiles.
+// TILE_VECTORS, SOFTMAX and what single kernels need; `src/engine/gpu/layout.rs` describes the tiles.
 
 // One buffer of rows. X needs several when it is larger than a binding may be.
 struct Shard {

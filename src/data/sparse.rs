@@ -7,6 +7,7 @@ use bytemuck::Pod;
 use sprs::{CsMatViewI, SpIndex};
 
 use super::{Matrix, Order, Real};
+use crate::threads::Threads;
 use crate::{Error, Result};
 
 /// The most columns of a sparse matrix. A fit keeps some dozens of numbers for each.
@@ -121,21 +122,34 @@ impl<T: Real> Entries<T> {
     }
 
     /// The transpose of the `rows` rows, of `columns` columns, whose entries `row` gives.
-    pub fn transposed<R>(rows: usize, columns: usize, row: impl Fn(usize) -> R) -> Self
+    pub fn transposed<R>(rows: usize, columns: usize, threads: Threads, row: impl Fn(usize) -> R + Sync) -> Self
     where
         R: Iterator<Item = (usize, T)>,
     {
-        let mut starts = vec![0; columns + 2];
-        (0..rows).flat_map(&row).for_each(|(j, _)| starts[j + 2] += 1);
-        (2..starts.len()).for_each(|j| starts[j] += starts[j - 1]);
-        let count = starts.pop().unwrap_or_default();
-        let (mut indices, mut values) = (vec![0; count], vec![T::default(); count]);
-        for i in 0..rows {
-            for (j, value) in row(i) {
-                (indices[starts[j + 1]], values[starts[j + 1]]) = (i as u32, value);
-                starts[j + 1] += 1;
+        let mut starts = vec![0; columns + 1];
+        (0..rows).flat_map(&row).for_each(|(j, _)| starts[j + 1] += 1);
+        (1..starts.len()).for_each(|j| starts[j] += starts[j - 1]);
+        let (count, jobs) = (starts[columns], threads.count().min(starts[columns] >> 18).max(1));
+        let (mut indices, mut values) = (vec![0; count], bytemuck::zeroed_vec(count));
+
+        // Writing is the slow part, so each thread reads all rows and writes its own run of columns.
+        let edge = |job: usize| starts.partition_point(|&start| start < count * job / jobs);
+        let mut rest = (&mut indices[..], &mut values[..]);
+        let runs = (0..jobs).map(|job| edge(job)..edge(job + 1)).filter_map(|run| {
+            let length = starts[run.end] - starts[run.start];
+            Some((run, rest.0.split_off_mut(..length)?, rest.1.split_off_mut(..length)?))
+        });
+        threads.map(runs, |(run, indices, values)| {
+            let mut next = Vec::from_iter(starts[run.clone()].iter().map(|start| start - starts[run.start]));
+            for i in 0..rows {
+                for (j, value) in row(i) {
+                    if let Some(next) = next.get_mut(j.wrapping_sub(run.start)) {
+                        (indices[*next], values[*next]) = (i as u32, value);
+                        *next += 1;
+                    }
+                }
             }
-        }
+        });
         Self { starts, indices, values }
     }
 
@@ -185,7 +199,7 @@ impl<'a> Matrix<'a> {
             )));
         }
         let column = |j| pattern.positions(j).map(|at| (pattern.column(at), values[at]));
-        Entries::transposed(columns, rows, column).into_matrix(columns)
+        Entries::transposed(columns, rows, Threads::new(Some(1))?, column).into_matrix(columns)
     }
 
     /// Rows whose `pattern` is known to be sound.

@@ -42,7 +42,7 @@ impl LinearObjective<'_, '_> {
         let functions = Functions::new(&gather, thetas);
         let (each, height) = (thetas.len() / task.width(), functions.height());
         let [mut scores, mut values] = [(); 2].map(|()| vec![0.0; rows.len() * each]);
-        let job = height * (rows.len() / height / 16).max(4);
+        let job = (rows.len() / 16).max(4 * height / each.div_ceil(4)).max(16);
         let jobs = rows.chunks(job).zip(scores.chunks_mut(job * each).zip(values.chunks_mut(job * each)));
         self.resident.cpu.threads.map(jobs, |(rows, (scores, values))| {
             let mut block = Block::default();

@@ -49,6 +49,7 @@ impl<'g> Functions<'g> {
         self.gather.fill(rows, &factors, block);
         let scores = MatMut::from_row_major_slice_mut(scores, rows.len(), count);
         matmul(scores, Accum::Replace, block.matrix(), self.vectors, 1.0, Par::Seq);
+        clear_upper_halves();
     }
 
     /// After [`apply`](Self::apply): fills `gradients`, laid out as the functions are, with the sums of `rows` times their `residuals`.
@@ -73,6 +74,16 @@ impl<'g> Functions<'g> {
                     (sums[j * count + k] - centring.implicit[j] * gradient[width - 1]) * gather.inverse_scales[j];
             }
         }
+    }
+}
+
+/// faer's products leave the wide registers in use. Until they are cleared, Intel's processors take ten
+/// times as long over scalar code that calls `exp` or `ln`.
+fn clear_upper_halves() {
+    #[cfg(target_arch = "x86_64")]
+    if is_x86_feature_detected!("avx") {
+        // SAFETY: the processor has this instruction.
+        unsafe { std::arch::x86_64::_mm256_zeroupper() }
     }
 }
 

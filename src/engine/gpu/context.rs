@@ -10,7 +10,7 @@ use wgpu::{Buffer, BufferUsages, CommandEncoder, ComputePipeline};
 use super::adapter::{Adapter, handles};
 use super::layout::Layout;
 use super::shaders::Shader;
-use super::variant::Abilities;
+use super::variant::{Abilities, Subgroups};
 use crate::{Error, Result};
 
 pub(crate) struct Gpu {
@@ -70,7 +70,11 @@ impl Gpu {
         let threads = limits.max_compute_invocations_per_workgroup.min(limits.max_compute_workgroup_size_x);
         // A kernel uses up to 32 bytes of workgroup memory a thread.
         let threads = threads.min(limits.max_compute_workgroup_storage_size / 32).min(1024);
-        let subgroups = !features.is_empty() && handle.get_info().subgroup_min_size >= 4;
+        let subgroups = match (handle.get_info().subgroup_min_size, handle.get_info().subgroup_max_size) {
+            (least, _) if features.is_empty() || least < 4 => Subgroups::Unused,
+            (least, most) if least == most => Subgroups::Of(least as usize),
+            _ => Subgroups::OfAnySize,
+        };
         Ok(Self {
             adapter: adapter.clone(),
             abilities: Abilities { max_threads: 1 << threads.ilog2(), subgroups },
@@ -146,27 +150,12 @@ impl Gpu {
         self.buffer(bytes, BufferUsages::STORAGE | BufferUsages::COPY_DST | BufferUsages::COPY_SRC)
     }
 
-    /// A storage buffer that holds `values`. They go in pieces: running out of memory during a write loses the device.
-    pub(super) fn filled<T: bytemuck::Pod>(&self, values: &[T]) -> Result<Buffer> {
-        const PIECE: usize = 16 << 20;
-        let buffer = self.guard(|| Ok(self.storage(size_of_val(values).max(size_of::<T>()))))?;
-        for (index, piece) in bytemuck::cast_slice::<T, u8>(values).chunks(PIECE).enumerate() {
-            self.write_at(&buffer, index * PIECE, piece);
-            self.wait(Some(self.submit(self.encoder())?))?;
-        }
-        Ok(buffer)
-    }
-
     pub(super) fn uniform(&self, bytes: usize) -> Buffer {
         self.buffer(bytes, BufferUsages::UNIFORM | BufferUsages::COPY_DST)
     }
 
     pub(super) fn write<T: bytemuck::Pod>(&self, buffer: &Buffer, values: &[T]) {
-        self.write_at(buffer, 0, values);
-    }
-
-    pub(super) fn write_at<T: bytemuck::Pod>(&self, buffer: &Buffer, byte: usize, values: &[T]) {
-        self.queue.write_buffer(buffer, byte as u64, bytemuck::cast_slice(values));
+        self.queue.write_buffer(buffer, 0, bytemuck::cast_slice(values));
     }
 
     pub(super) fn encoder(&self) -> CommandEncoder {

@@ -7,6 +7,8 @@ use wgpu::Buffer;
 use super::context::Gpu;
 use super::layout::Layout;
 use super::shaders::ShardHeader;
+use super::staging::{Items, Staging};
+use crate::Result;
 use crate::problem::Task;
 
 /// The planes of one shard, and the header that describes them. See `rows.wgsl`.
@@ -35,27 +37,32 @@ impl Labels {
         Self { planes, header: gpu.uniform(size_of::<ShardHeader>()), described, rows }
     }
 
-    pub fn upload(&self, gpu: &Gpu, task: &Task<'_>) {
+    pub fn upload(&self, staging: &mut Staging<'_>, task: &Task<'_>) -> Result<()> {
         let first_target = 1 + self.described.has_offsets as usize;
         if task.data.offsets.is_some() {
-            self.write(gpu, 1, |first, out| task.read_offsets(first, out));
+            self.write(staging, 1, |first, out| task.read_offsets(first, out))?;
         }
         for index in 0..task.data.y.len() {
-            self.write(gpu, first_target + index, |first, out| task.read_targets(index, first, out));
+            self.write(staging, first_target + index, |first, out| task.read_targets(index, first, out))?;
         }
-        self.reweigh(gpu, task);
+        self.reweigh(staging, task)
     }
 
-    pub fn reweigh(&self, gpu: &Gpu, task: &Task<'_>) {
+    pub fn reweigh(&self, staging: &mut Staging<'_>, task: &Task<'_>) -> Result<()> {
         if task.data.is_weighted() {
-            self.write(gpu, 0, |first, out| task.data.read_weights(first, out));
+            self.write(staging, 0, |first, out| task.data.read_weights(first, out))?;
         }
-        gpu.write(&self.header, &[ShardHeader { has_weights: task.data.is_weighted().into(), ..self.described }]);
+        let has_weights = task.data.is_weighted().into();
+        staging.gpu.write(&self.header, &[ShardHeader { has_weights, ..self.described }]);
+        Ok(())
     }
 
-    fn write(&self, gpu: &Gpu, plane: usize, read: impl Fn(usize, &mut [f32])) {
-        let mut values = vec![0.0; self.rows.len()];
-        read(self.rows.start, &mut values);
-        gpu.write_at(&self.planes, 16 * plane * self.described.plane as usize, &values);
+    fn write(&self, staging: &mut Staging<'_>, plane: usize, read: impl Fn(usize, &mut [f32]) + Sync) -> Result<()> {
+        let items = Items::of::<f32>(4 * plane * self.described.plane as usize, self.rows.len());
+        staging.send(&self.planes, items, |run, mut out| {
+            let mut values = vec![0.0; run.len()];
+            read(self.rows.start + run.start, &mut values);
+            out.copy_from_slice(bytemuck::cast_slice(&values));
+        })
     }
 }

@@ -100,7 +100,7 @@ impl Layout {
     pub fn groups_across(&self) -> [usize; 2] {
         match self.variant.kernel {
             Kernel::Split => [self.columns.div_ceil(4 * self.variant.threads), 1],
-            Kernel::Matrix { outputs } => {
+            Kernel::Matrix { outputs, .. } => {
                 [self.output_floats().div_ceil(4 * self.variant.lanes()), self.outputs.div_ceil(outputs)]
             }
             _ => [1, 1],

@@ -9,6 +9,7 @@ mod layout;
 mod pass;
 mod shaders;
 mod sparse;
+mod staging;
 #[cfg(test)]
 mod tests;
 mod upload;
@@ -25,12 +26,14 @@ pub(crate) use context::{Gpu, is_out_of_memory};
 use descent::DeviceLoop;
 use layout::Layout;
 use pass::Pass;
+use staging::Staging;
 pub(crate) use variant::Variant;
 
 use super::cpu::{Cpu, Gather};
 use super::{Descended, Descent, Engine, ReferenceEngine, Sums};
 use crate::data::synthetic;
 use crate::problem::{Iterate, Task};
+use crate::threads::Threads;
 use crate::{Error, Result};
 
 /// The widest rows that the kernels take, within the loop iterations that every driver allows.
@@ -45,6 +48,7 @@ pub(crate) fn max_columns(outputs: usize, is_sparse: bool) -> usize {
 /// Holds a copy of the rows on a GPU, standardised and in `f32`.
 pub(crate) struct GpuEngine {
     gpu: Arc<Gpu>,
+    threads: Threads,
     pass: Pass,
     device_loop: Option<DeviceLoop>,
 }
@@ -78,7 +82,7 @@ impl GpuEngine {
             return Err(Error::Gpu(format!("it takes at most {most} columns for this model, not {columns}")));
         }
         // Drivers differ most in their subgroups, so a kernel without them gets a second chance.
-        for subgroups in [gpu.abilities.subgroups, false] {
+        for subgroups in [gpu.abilities.subgroups, variant::Subgroups::Unused] {
             let variant = match (variant::Abilities { subgroups, ..gpu.abilities }) {
                 abilities if task.data.x.is_sparse() => Variant::sparse(abilities),
                 abilities => Variant::choose(columns, task.outputs(), abilities),
@@ -97,19 +101,18 @@ impl GpuEngine {
 
     fn on_rows(gpu: &Arc<Gpu>, variant: Variant, task: &Task<'_>, rows: Range<usize>, cpu: Cpu) -> Result<Self> {
         let (layout, gather) = (Layout::new(variant, task), Gather::new(&task.data, &task.units, cpu.level));
+        let mut staging = Staging::new(gpu, cpu.threads);
         // Everything is allocated before the labels are written: a failed write would lose the device.
         let mut pass = gpu.guard(|| match task.data.x.is_sparse() {
-            true => Pass::of_sparse_rows(gpu, layout, task, rows, cpu.threads),
-            false => Ok(Pass::new(gpu, layout, task, upload::upload(gpu, layout, &gather, rows, cpu.threads)?)),
+            true => Pass::of_sparse_rows(&mut staging, layout, task, rows),
+            false => Ok(Pass::new(gpu, layout, task, upload::upload(&mut staging, layout, &gather, rows)?)),
         })?;
         pass.weigh(task);
-        for labels in &pass.labels {
-            gpu.guard(|| {
-                labels.upload(gpu, task);
-                gpu.wait(Some(gpu.submit(gpu.encoder())?))
-            })?;
-        }
-        Ok(Self { gpu: Arc::clone(gpu), pass, device_loop: None })
+        gpu.guard(|| {
+            pass.labels.iter().try_for_each(|labels| labels.upload(&mut staging, task))?;
+            gpu.wait(Some(gpu.submit(gpu.encoder())?))
+        })?;
+        Ok(Self { gpu: Arc::clone(gpu), threads: cpu.threads, pass, device_loop: None })
     }
 
     fn agrees_with_reference(gpu: &Arc<Gpu>, layout: Layout, like: &Task<'_>, cpu: Cpu) -> Result<bool> {
@@ -138,17 +141,15 @@ impl Engine for GpuEngine {
 
     fn reweigh(&mut self, task: &Task<'_>) -> Result<()> {
         self.pass.weigh(task);
-        self.gpu.guard(|| {
-            self.pass.labels.iter().for_each(|labels| labels.reweigh(&self.gpu, task));
-            Ok(())
-        })
+        let mut staging = Staging::new(&self.gpu, self.threads);
+        self.gpu.guard(|| self.pass.labels.iter().try_for_each(|labels| labels.reweigh(&mut staging, task)))
     }
 
     fn descend(&mut self, descent: &Descent<'_>, at: &mut Iterate) -> Result<Option<Descended>> {
         if !DeviceLoop::can_run(descent) {
             return Ok(None);
         }
-        let Self { gpu, pass, device_loop } = self;
+        let Self { gpu, pass, device_loop, .. } = self;
         let (descended, reached) =
             gpu.guard(|| device_loop.get_or_insert_with(|| DeviceLoop::new(gpu, pass)).run(gpu, pass, descent, at))?;
         *at = reached;

@@ -135,7 +135,9 @@ impl Pass {
 
     /// Notes the weight that a pass must find.
     pub fn weigh(&mut self, task: &Task<'_>) {
-        self.weight = self.shards.iter().flat_map(|shard| shard.rows.clone()).map(|row| task.data.weight(row)).sum();
+        let rows = self.shards[0].rows.start..self.shards[self.shards.len() - 1].rows.end;
+        let are_ones_on_average = rows.len() == task.data.rows() || !task.data.is_weighted();
+        self.weight = if are_ones_on_average { rows.len() as f64 } else { rows.map(|row| task.data.weight(row)).sum() };
     }
 
     /// Fails unless a pass that saw this total weight saw every row.

@@ -3,7 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use super::layout::Layout;
-use super::variant::Kernel;
+use super::variant::{Kernel, Subgroups};
 
 macro_rules! wgsl {
     ($($file:literal),+) => { concat!($(include_str!(concat!("../../../shaders/", $file, ".wgsl"))),+) };
@@ -31,6 +31,8 @@ impl Shader {
             ("OUTPUTS", outputs),
             ("THREADS", variant.threads),
             ("LANES", variant.lanes()),
+            ("TILE_OUTPUTS", if let Kernel::Matrix { outputs, .. } = variant.kernel { outputs } else { outputs }),
+            ("SUBGROUP", if let Subgroups::Of(size) = variant.subgroups { size } else { 0 }),
             ("TILE_VECTORS", layout.tile_floats() / 4),
         ];
         let choices = format!(
@@ -40,12 +42,15 @@ impl Shader {
     }
 
     pub fn gradient(layout: Layout) -> Self {
-        let lanes = if layout.variant.subgroups { wgsl!("lanes_subgroup") } else { wgsl!("lanes_shared") };
+        let lanes = match layout.variant.subgroups {
+            Subgroups::Unused => wgsl!("lanes_shared"),
+            _ => wgsl!("lanes_subgroup"),
+        };
         let body = match layout.variant.kernel {
             Kernel::Tile { .. } => [lanes, wgsl!("tree", "softmax", "gradient_tile")],
             Kernel::Row => [lanes, wgsl!("gradient_row")],
             Kernel::Split => [lanes, wgsl!("gradient_split")],
-            Kernel::Matrix { .. } => [wgsl!("tree"), wgsl!("matrix_gradient")],
+            Kernel::Matrix { .. } => [wgsl!("tree"), wgsl!("matrix_block", "matrix_gradient")],
             Kernel::Sparse => [wgsl!("softmax"), wgsl!("sparse_rows")],
         };
         Self::over_rows("gradient", layout, &body)
@@ -58,7 +63,7 @@ impl Shader {
 
     /// The first sweep of [`Kernel::Matrix`].
     pub fn scores(layout: Layout) -> Self {
-        Self::over_rows("scores", layout, &[wgsl!("softmax", "matrix_scores")])
+        Self::over_rows("scores", layout, &[wgsl!("softmax", "matrix_block", "matrix_scores")])
     }
 
     pub fn normalise(layout: Layout) -> Self {

@@ -11,35 +11,35 @@ use super::labels::Labels;
 use super::layout::Layout;
 use super::pass::Pass;
 use super::shaders::Shader;
+use super::staging::Staging;
 use super::upload::Shard;
 use crate::Result;
 use crate::data::{Centring, Entries, SparseRows, with_sparse};
 use crate::problem::Task;
-use crate::threads::Threads;
 
 /// The most entries that one thread adds up.
 const PIECE_ENTRIES: usize = 32;
 
 impl Pass {
     pub fn of_sparse_rows(
-        gpu: &Gpu,
+        staging: &mut Staging<'_>,
         layout: Layout,
         task: &Task<'_>,
         rows: Range<usize>,
-        threads: Threads,
     ) -> Result<Self> {
+        let (gpu, threads) = (staging.gpu, staging.threads);
         // In f32, any column that is mostly filled is better centred before it is narrowed.
         let centring = Centring::new(&task.units.centres, &task.units.scales, 1.0);
         let common = centring.implicit.iter().zip(&task.units.scales).map(|(centre, scale)| (-centre / scale) as f32);
         let mut common: Vec<f32> = common.chain([1.0]).collect();
         common.resize(layout.output_floats(), 0.0);
-        let (mut pass, centres) = (Self::empty(gpu, layout), gpu.filled(&common)?);
+        let (mut pass, centres) = (Self::empty(gpu, layout), staging.filled(common.len(), |j| common[j])?);
 
         for (index, rows) in shards(gpu, layout, task, rows, centring.filled())?.into_iter().enumerate() {
             let (padded, columns, outputs) = (layout.padded_rows(rows.len()), layout.columns, layout.outputs);
             let mut by_row = standardised(task, &centring, rows.clone());
             by_row.starts.resize(padded + 1, by_row.values.len());
-            let mut by_column = Entries::transposed(rows.len(), columns, |row| by_row.row(row));
+            let mut by_column = Entries::transposed(rows.len(), columns, threads, |row| by_row.row(row));
             // One more row gives the constant of all scores, and three more columns the totals of the terms.
             common.iter().enumerate().filter(|own| *own.1 != 0.0).for_each(|(j, &value)| by_row.push(j, value));
             by_row.end_row();
@@ -47,15 +47,14 @@ impl Pass {
                 (0..rows.len()).for_each(|row| by_column.push(plane * padded + row, 1.0));
                 by_column.end_row();
             }
-            let [first, second] =
-                <[_; 2]>::try_from(threads.map([by_row, by_column], levels)).ok().expect("there are two");
+            let [first, second] = [by_row, by_column].map(levels);
 
             let labels = Labels::new(gpu, layout, task, rows.clone(), (0, index > 0));
             let (terms, threads) = (gpu.storage(4 * 3 * padded * outputs), layout.variant.threads);
-            let (scores, data) = pass.add_product(gpu, first, (pass.parameters.clone(), layout.output_floats()))?;
+            let (scores, data) = pass.add_product(staging, first, (pass.parameters.clone(), layout.output_floats()))?;
             let bound = [(0, &pass.control), (3, &scores), (4, &labels.header), (5, &terms), (6, &labels.planes)];
             pass.stages.push(Stage::new(gpu, Shader::residuals(layout), &bound, [padded.div_ceil(4 * threads), 1, 1]));
-            let (sums, _) = pass.add_product(gpu, second, (terms, 3 * padded))?;
+            let (sums, _) = pass.add_product(staging, second, (terms, 3 * padded))?;
             let bound = [(0, &pass.control), (1, &centres), (2, &pass.sums), (3, &sums), (4, &labels.header)];
             pass.stages.push(Stage::new(gpu, Shader::gradient(layout), &bound, [columns / threads + 1, outputs, 1]));
             pass.labels.push(labels);
@@ -68,17 +67,19 @@ impl Pass {
     /// Returns its result, and the buffer of its entries.
     fn add_product(
         &mut self,
-        gpu: &Gpu,
+        staging: &mut Staging<'_>,
         levels: Vec<Level>,
         (mut source, mut stride): (Buffer, usize),
     ) -> Result<(Buffer, Buffer)> {
-        let (threads, outputs, mut matrix) = (self.layout.variant.threads, self.layout.outputs, None);
-        for Level { entries, pieces } in levels {
+        let (gpu, threads, outputs, mut matrix) = (staging.gpu, self.layout.variant.threads, self.layout.outputs, None);
+        for Level { indices, values, pieces } in levels {
             let (blocks, length) = (blocks(&pieces, threads), (pieces.len() - 1).next_multiple_of(4));
             let (sums, strides) = (gpu.storage(4 * length * outputs), gpu.uniform(16));
             gpu.write(&strides, &[stride as u32, length as u32]);
             let (count, layers) = (blocks.len() - 1, (blocks.len() - 1).div_ceil(65_535));
-            let (entries, pieces, blocks) = (gpu.filled(&entries)?, gpu.filled(&pieces)?, gpu.filled(&blocks)?);
+            let entries = staging.filled(values.len(), |at| [indices[at], values[at].to_bits()])?;
+            let pieces = staging.filled(pieces.len(), |at| pieces[at])?;
+            let blocks = staging.filled(blocks.len(), |at| blocks[at])?;
             let bound =
                 Vec::from_iter((0..).zip([&self.control, &source, &sums, &entries, &strides, &pieces, &blocks]));
             let shader = Shader::sparse_product(threads, block_entries(threads));
@@ -125,14 +126,13 @@ fn standardised(task: &Task<'_>, centring: &Centring<'_>, rows: Range<usize>) ->
 
 /// See `sparse_product.wgsl`.
 struct Level {
-    /// Each is an index and the bits of a value.
-    entries: Vec<[u32; 2]>,
+    indices: Vec<u32>,
+    values: Vec<f32>,
     pieces: Vec<u32>,
 }
 
 /// The levels of the product with `matrix`. The last has one piece for each row.
-fn levels(Entries { mut starts, indices, values }: Entries<f32>) -> Vec<Level> {
-    let mut entries: Vec<[u32; 2]> = indices.into_iter().zip(values).map(|(j, value)| [j, value.to_bits()]).collect();
+fn levels(Entries { mut starts, mut indices, mut values }: Entries<f32>) -> Vec<Level> {
     let mut levels = Vec::new();
     loop {
         let (mut pieces, mut firsts) = (Vec::new(), vec![0]);
@@ -141,12 +141,12 @@ fn levels(Entries { mut starts, indices, values }: Entries<f32>) -> Vec<Level> {
             firsts.push(pieces.len());
         }
         let count = pieces.len();
-        pieces.push(entries.len() as u32);
-        levels.push(Level { entries, pieces });
+        pieces.push(values.len() as u32);
+        levels.push(Level { indices, values, pieces });
         if count + 1 == starts.len() {
             return levels;
         }
-        (starts, entries) = (firsts, (0..count as u32).map(|piece| [piece, 1.0_f32.to_bits()]).collect());
+        (starts, indices, values) = (firsts, (0..count as u32).collect(), vec![1.0; count]);
     }
 }
 

@@ -7,7 +7,7 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use super::shaders::{Control, Plan, Shader, ShardHeader, Variable};
-use super::variant::Kernel;
+use super::variant::{Kernel, Subgroups};
 use super::{Gpu, GpuEngine, Layout, Variant, adapters};
 use crate::data::{Dataset, Precision, synthetic};
 use crate::engine::cpu::Cpu;
@@ -47,7 +47,7 @@ fn check_task(gpu: &Arc<Gpu>, variant: Variant, task: &Task<'_>, parameters: &[f
 #[test]
 fn every_loss_agrees_with_the_reference_at_ordinary_and_extreme_scores() {
     let Some(gpu) = open().map(Arc::new) else { return };
-    for case in losses(&[2, 8, 9, 65, 1000]) {
+    for case in losses(&[2, 4, 5, 9, 17, 65, 1000]) {
         for (rows, columns, spread) in [(1, 3, 1.0), (1100, 3, 12.0), (263, 70, 1.0)] {
             let (task, parameters) = trial(rows, columns, case, spread);
             check_task(&gpu, Variant::choose(columns, case.1, gpu.abilities), &task, &parameters, 1e-5 * spread);
@@ -95,9 +95,9 @@ fn the_chosen_kernel_is_right_on_both_sides_of_each_change_of_kernel() {
     }
 }
 
-fn check_lane_counts(gpu: &Arc<Gpu>, subgroups: bool) {
+fn check_lane_counts(gpu: &Arc<Gpu>, subgroups: Subgroups) {
     let variant = |kernel, threads| Variant { kernel, threads, subgroups, groups: 1 };
-    for lanes in [2, 4, 8, 16, 32, 64] {
+    for lanes in [2, 4, 8, 16, 32, 64].into_iter().filter(|_| subgroups == Subgroups::Unused) {
         for columns in [2 * lanes - 1, 2 * lanes] {
             check_heights(gpu, variant(Kernel::Tile { lanes }, 64), columns);
         }
@@ -112,17 +112,19 @@ fn check_lane_counts(gpu: &Arc<Gpu>, subgroups: bool) {
 #[test]
 fn lanes_add_up_without_subgroups() {
     let Some(gpu) = open().map(Arc::new) else { return };
-    check_lane_counts(&gpu, false);
+    check_lane_counts(&gpu, Subgroups::Unused);
 }
 
 #[test]
 fn lanes_add_up_with_subgroups() {
     let Some(gpu) = open().map(Arc::new) else { return };
     if let Ok(bits) = std::env::var("LP_NATIVE_VECTOR_WIDTH") {
-        assert!(gpu.abilities.subgroups);
-        assert_eq!(gpu.device.adapter_info().subgroup_min_size * 32, bits.parse::<u32>().unwrap());
+        assert_eq!(gpu.abilities.subgroups, Subgroups::Of(bits.parse::<usize>().unwrap() / 32));
     }
-    check_lane_counts(&gpu, gpu.abilities.subgroups);
+    if gpu.abilities.subgroups != Subgroups::Unused {
+        check_lane_counts(&gpu, gpu.abilities.subgroups);
+        check_lane_counts(&gpu, Subgroups::OfAnySize);
+    }
 }
 
 /// Lavapipe reads its subgroup size from the environment as it loads, so each needs a process.
@@ -343,13 +345,13 @@ fn every_shader_translates_to_spirv_msl_and_hlsl() {
         Shader::read(256, 4),
         Shader::sparse_product(256, 1792),
     ];
-    for subgroups in [false, true] {
+    for subgroups in [Subgroups::Unused, Subgroups::OfAnySize, Subgroups::Of(32)] {
         let abilities = super::variant::Abilities { max_threads: 1024, subgroups };
         let mut layouts = Vec::new();
         for columns in [1, 33, 1000, 16_384, 100_000] {
             layouts.extend(Variant::all(columns, abilities).into_iter().map(|variant| squared(variant, columns)));
         }
-        for (loss, outputs) in losses(&[3, 70]) {
+        for (loss, outputs) in losses(&[3, 7, 70]) {
             for variant in [Variant::choose(33, outputs, abilities), Variant::sparse(abilities)] {
                 layouts.push(Layout {
                     variant,
@@ -374,7 +376,7 @@ fn every_shader_translates_to_spirv_msl_and_hlsl() {
 
 #[test]
 fn the_host_lays_structs_out_as_the_shaders_do() {
-    let variant = Variant { kernel: Kernel::Row, threads: 64, subgroups: false, groups: 1 };
+    let variant = Variant { kernel: Kernel::Row, threads: 64, subgroups: Subgroups::Unused, groups: 1 };
     let modules = [Shader::stop(64), Shader::gradient(squared(variant, 1))].map(|shader| validated(&shader).0);
     // Every field takes four bytes, so equal names in equal order are equal layouts.
     let check = |name: &str, host: &dyn std::fmt::Debug, size: usize| {

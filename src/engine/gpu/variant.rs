@@ -7,7 +7,16 @@ use std::fmt;
 pub(crate) struct Abilities {
     /// The largest workgroup: a power of two up to 1,024.
     pub max_threads: usize,
-    pub subgroups: bool,
+    pub subgroups: Subgroups,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Subgroups {
+    Unused,
+    /// The driver picks their size for each shader.
+    OfAnySize,
+    /// Knowing it lets the compiler unroll the shuffles.
+    Of(usize),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -18,8 +27,9 @@ pub(crate) enum Kernel {
     Row,
     /// `gradient_split.wgsl`
     Split,
-    /// `matrix_scores.wgsl` and `matrix_gradient.wgsl`, with this many outputs to a workgroup.
-    Matrix { outputs: usize },
+    /// `matrix_scores.wgsl` and `matrix_gradient.wgsl`, with this many outputs to a workgroup,
+    /// and this many threads that share the same ones.
+    Matrix { outputs: usize, lanes: usize },
     /// `sparse_product.wgsl` and `sparse_rows.wgsl`
     Sparse,
 }
@@ -28,7 +38,8 @@ pub(crate) enum Kernel {
 pub(crate) struct Variant {
     pub kernel: Kernel,
     pub threads: usize,
-    pub subgroups: bool,
+    /// Only where a whole workgroup shares a row are they quicker than workgroup memory.
+    pub subgroups: Subgroups,
     /// The workgroups to launch for each buffer, if it has enough rows. More of them balance the
     /// load better, and write more partial sums.
     pub groups: usize,
@@ -38,37 +49,43 @@ impl Variant {
     const THREADS: usize = 256;
     const GROUPS: usize = 1024;
     /// With more outputs, adding up the lanes of each costs more than a second read of X.
-    const FEW_OUTPUTS: usize = 8;
+    const FEW_OUTPUTS: usize = 4;
 
     /// The rule. `downslope bench --variants` times it against all the others.
     pub fn choose(columns: usize, outputs: usize, abilities: Abilities) -> Self {
         let threads = Self::THREADS.min(abilities.max_threads);
-        let base = Self { kernel: Kernel::Split, threads, subgroups: abilities.subgroups, groups: Self::GROUPS };
-        // Each load costs a thread 4 registers, and 2 more for each output. Up to about 80, several
+        let base = Self { kernel: Kernel::Split, threads, subgroups: Subgroups::Unused, groups: Self::GROUPS };
+        // Each load costs a thread 4 registers, and 2 more for each output. Up to about 96, several
         // workgroups share a multiprocessor, so that one loads while another waits at its barrier.
-        let lanes = columns.div_ceil((80 / (4 + 2 * outputs)).clamp(1, 12)).next_power_of_two();
+        let lanes = columns.div_ceil((96 / (4 + 2 * outputs)).clamp(1, 12)).next_power_of_two();
         if lanes <= threads && outputs <= Self::FEW_OUTPUTS {
-            return Self { kernel: Kernel::Tile { lanes }, subgroups: abilities.subgroups && lanes > 1, ..base };
+            return Self { kernel: Kernel::Tile { lanes }, ..base };
         }
         if outputs > 1 {
-            let outputs = outputs.next_power_of_two().clamp(16, 64).min(threads / 4);
-            return Self {
-                kernel: Kernel::Matrix { outputs },
-                threads: (4 * outputs).max(128),
-                subgroups: false,
-                ..base
-            };
+            // Four threads load the scores of an output.
+            let outputs = outputs.next_power_of_two().clamp(8, 64).min(threads / 4);
+            let threads = (8 * outputs).min(128).max(4 * outputs);
+            return Self { kernel: Kernel::Matrix { outputs, lanes: 32 }, threads, ..base };
         }
+        let base = Self { subgroups: abilities.subgroups, ..base };
         // Here a load costs 12 registers.
-        let row_threads = columns.div_ceil(4 * 8).next_power_of_two().max(threads);
-        if row_threads <= abilities.max_threads.min(512) {
-            return Self { kernel: Kernel::Row, threads: row_threads, ..base };
+        match columns.div_ceil(4 * 8).next_power_of_two() {
+            needed if needed <= threads => Self { kernel: Kernel::Row, ..base },
+            // One such workgroup fills a multiprocessor, and its partial sum is long.
+            512 if abilities.max_threads >= 512 => {
+                Self { kernel: Kernel::Row, threads: 512, groups: Self::GROUPS / 4, ..base }
+            }
+            _ => base,
         }
-        base
     }
 
     pub fn sparse(abilities: Abilities) -> Self {
-        Self { kernel: Kernel::Sparse, threads: Self::THREADS.min(abilities.max_threads), subgroups: false, groups: 1 }
+        Self {
+            kernel: Kernel::Sparse,
+            threads: Self::THREADS.min(abilities.max_threads),
+            subgroups: Subgroups::Unused,
+            groups: 1,
+        }
     }
 
     /// Every variant that could be the best for this width and one output on some card.
@@ -82,23 +99,22 @@ impl Variant {
             let row = (threads..=64 * threads).contains(&columns).then_some(Kernel::Row);
             let split = (columns > 4096 && threads == Self::THREADS).then_some(Kernel::Split);
             for kernel in tiles.map(|lanes| Kernel::Tile { lanes }).chain(row).chain(split) {
-                let subgroups = abilities.subgroups && kernel != Kernel::Tile { lanes: 1 };
+                let subgroups = if let Kernel::Tile { .. } = kernel { Subgroups::Unused } else { abilities.subgroups };
                 all.push(Self { kernel, threads, subgroups, ..chosen });
             }
         }
-        all.push(Self { subgroups: false, ..chosen });
+        all.push(Self { subgroups: Subgroups::Unused, ..chosen });
         all.extend([chosen.groups / 4, chosen.groups / 2, chosen.groups * 4].map(|groups| Self { groups, ..chosen }));
         let mut seen = std::collections::HashSet::new();
         all.retain(|variant| seen.insert(*variant));
         all
     }
 
-    /// The threads that share a row or, in the matrix kernel, four outputs.
+    /// The threads that share a row or, in the matrix kernel, the same outputs.
     pub fn lanes(&self) -> usize {
         match self.kernel {
-            Kernel::Tile { lanes } => lanes,
+            Kernel::Tile { lanes } | Kernel::Matrix { lanes, .. } => lanes,
             Kernel::Row | Kernel::Split | Kernel::Sparse => self.threads,
-            Kernel::Matrix { outputs } => 4 * self.threads / outputs,
         }
     }
 }
@@ -110,8 +126,14 @@ impl fmt::Display for Variant {
             Kernel::Row => write!(f, "row")?,
             Kernel::Split => write!(f, "split")?,
             Kernel::Sparse => write!(f, "sparse")?,
-            Kernel::Matrix { outputs } => write!(f, "matrix/{outputs}")?,
+            Kernel::Matrix { outputs, lanes } => write!(f, "matrix/{outputs}/{lanes}")?,
         }
-        write!(f, " {}x{}{}", self.groups, self.threads, if self.subgroups { " subgroups" } else { "" })
+        write!(
+            f,
+            " {}x{}{}",
+            self.groups,
+            self.threads,
+            if self.subgroups == Subgroups::Unused { "" } else { " subgroups" }
+        )
     }
 }
