@@ -19,8 +19,9 @@ from pathlib import Path
 
 import numpy as np
 from peer_chart import draw
-from peer_contestants import Contestant, Problem, fitters, iterators, missing_peers, predictors
+from peer_contestants import Contestant, Problem, fitters, has_hardware_gpu, iterators, missing_peers, predictors
 from peer_models import MODELS, TOLERANCES, Match, fashion, power_law
+from sklearn.base import clone
 
 import downslope
 
@@ -104,6 +105,10 @@ def time_match(name: str, match: Match, options: argparse.Namespace) -> list[Res
         return max(match.objective(fitted, penalty) / best - 1, match.regret(match.ours, fitted) / 100 or -1)
 
     entered, distances = [Contestant("downslope", partial(match.fit, match.ours))], [distance(match.ours)]
+    for device in ("cpu", "gpu") if has_hardware_gpu() else ():
+        placed = clone(match.ours).set_params(device=device)
+        entered.append(Contestant(f"downslope, device {device}", partial(match.fit, placed)))
+        distances.append(distance(match.fit(placed)))
     slow: dict[str, float] = {}
     quickest = np.inf
     for peer, make in match.peers.items():

@@ -157,8 +157,8 @@ pub(crate) enum Choice {
 }
 
 impl Job {
-    // Estimates, in seconds and bytes a second, of the costs that `downslope bench` measures.
-    const GPU_START: f64 = 0.5;
+    // In seconds and bytes a second: about what `downslope bench` finds on a server with an H100.
+    const GPU_START: f64 = 0.35;
     const GPU_ITERATION: f64 = 25e-6;
     const UPLOAD_A_THREAD: f64 = 2.5e9;
     const UPLOAD: f64 = 12e9;

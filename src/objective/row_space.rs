@@ -129,12 +129,15 @@ fn compress(objective: &LinearObjective<'_, '_>, sample: &Sample) -> Option<Mat<
     Some(top)
 }
 
+/// Threads meet so often in a QR that it must be this much larger than a product to repay them.
+const SYNCHRONISING: usize = 16;
+
 /// Leaves `R` in the upper triangle and the reflections below it, and returns their coefficients.
 fn qr(threads: Threads, matrix: MatMut<'_, f64>) -> Mat<f64> {
     let (rows, columns) = matrix.shape();
     let block = no_pivoting::factor::recommended_block_size::<f64>(rows, columns);
     let mut coefficients = zero_matrix(block, rows.min(columns));
-    threads.linear_algebra(rows * columns * columns, |par| {
+    threads.linear_algebra(rows * columns * columns / SYNCHRONISING, |par| {
         let needs = no_pivoting::factor::qr_in_place_scratch::<f64>(rows, columns, block, par, Default::default());
         let mut scratch = MemBuffer::new(needs);
         no_pivoting::factor::qr_in_place(
@@ -153,7 +156,7 @@ fn pivoted_qr(threads: Threads, matrix: MatMut<'_, f64>) -> Vec<usize> {
     let (rows, columns) = matrix.shape();
     let (mut order, mut position) = (vec![0; columns], vec![0; columns]);
     let mut coefficients = zero_matrix(1, rows.min(columns));
-    threads.linear_algebra(rows * rows * columns, |par| {
+    threads.linear_algebra(rows * rows * columns / SYNCHRONISING, |par| {
         let needs = col_pivoting::factor::qr_in_place_scratch::<usize, f64>(rows, columns, 1, par, Default::default());
         let mut scratch = MemBuffer::new(needs);
         let stack = MemStack::new(&mut scratch);

@@ -73,7 +73,7 @@ pub(super) fn scatter(source: &mut impl SparseRows, row: usize, residuals: &[f64
 /// Cuts rows that hold `entries` entries into jobs that each keep a sum for all of `columns`.
 /// The number depends on the problem alone, so results do not depend on the threads.
 pub(super) fn job_count(entries: usize, columns: usize) -> usize {
-    (entries / (16 * columns).max(1 << 17)).clamp(1 + usize::from(entries > 1 << 19), 64).next_power_of_two()
+    (entries / (8 * columns).max(1 << 17)).clamp(1 + usize::from(entries > 1 << 19), 64).next_power_of_two()
 }
 
 /// `rows` in runs of about equal work, given where each row `starts`.

@@ -51,7 +51,7 @@ impl Variant {
     /// With more outputs, adding up the lanes of each costs more than a second read of X.
     const FEW_OUTPUTS: usize = 4;
 
-    /// The rule. `downslope bench --variants` times it against all the others.
+    /// The rule, as tuned on an H100. `downslope bench --variants` times it against all the others.
     pub fn choose(columns: usize, outputs: usize, abilities: Abilities) -> Self {
         let threads = Self::THREADS.min(abilities.max_threads);
         let base = Self { kernel: Kernel::Split, threads, subgroups: Subgroups::Unused, groups: Self::GROUPS };
@@ -64,18 +64,16 @@ impl Variant {
         if outputs > 1 {
             // Four threads load the scores of an output.
             let outputs = outputs.next_power_of_two().clamp(8, 64).min(threads / 4);
-            let threads = (8 * outputs).min(128).max(4 * outputs);
-            return Self { kernel: Kernel::Matrix { outputs, lanes: 32 }, threads, ..base };
+            let lanes = if columns < 64 { 16 } else { 32 };
+            let threads = (outputs * lanes / 4).min(128).max(4 * outputs);
+            return Self { kernel: Kernel::Matrix { outputs, lanes }, threads, ..base };
         }
-        let base = Self { subgroups: abilities.subgroups, ..base };
-        // Here a load costs 12 registers.
-        match columns.div_ceil(4 * 8).next_power_of_two() {
-            needed if needed <= threads => Self { kernel: Kernel::Row, ..base },
-            // One such workgroup fills a multiprocessor, and its partial sum is long.
-            512 if abilities.max_threads >= 512 => {
-                Self { kernel: Kernel::Row, threads: 512, groups: Self::GROUPS / 4, ..base }
-            }
-            _ => base,
+        // Here a load costs 12 registers. Past 4,096 columns few workgroups fit, and their partial sums are long.
+        let row_threads = columns.div_ceil(4 * 8).next_power_of_two().max(threads);
+        let groups = if columns > 4096 { Self::GROUPS / 4 } else { Self::GROUPS };
+        match row_threads <= abilities.max_threads.min(512) {
+            true => Self { kernel: Kernel::Row, threads: row_threads, subgroups: abilities.subgroups, groups },
+            false => Self { subgroups: abilities.subgroups, ..base },
         }
     }
 
