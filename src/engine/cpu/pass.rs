@@ -25,11 +25,12 @@ pub(crate) struct CpuEngine {
     share: Option<Range<usize>>,
     /// Of each row in the last pass, unless the loss is the squared one.
     curvatures: Vec<Importance>,
+    sparse_sums: Vec<Vec<f64>>,
 }
 
 impl CpuEngine {
     pub fn new(cpu: Cpu, precision: Precision) -> Self {
-        Self { cpu, precision, share: None, curvatures: Vec::new() }
+        Self { cpu, precision, share: None, curvatures: Vec::new(), sparse_sums: Vec::new() }
     }
 
     /// The same engine for these `rows` alone.
@@ -119,7 +120,7 @@ impl Engine for CpuEngine {
         let (x, rows) = (&task.data.x, self.rows(task));
         self.curvatures.resize(if task.loss == Loss::Squared { 0 } else { rows.len() }, Importance::default());
         if x.is_sparse() {
-            return Ok(sparse::pass(self.cpu, task, rows, parameters, &mut self.curvatures));
+            return Ok(sparse::pass(self.cpu, task, rows, parameters, &mut self.curvatures, &mut self.sparse_sums));
         }
         Ok(match (&x.values, self.precision) {
             (Values::F32(values), Precision::F32) => self.pass::<f32, f32>(task, x.dense(values), parameters),

@@ -89,23 +89,31 @@ pub(super) fn jobs(starts: &[usize], rows: Range<usize>, columns: usize) -> Vec<
 }
 
 /// The sum of the jobs' long vectors, in their order.
-pub(super) fn total(threads: Threads, parts: impl IntoIterator<Item = Vec<f64>>) -> Vec<f64> {
-    const PIECE: usize = 1 << 15;
-    let mut parts = parts.into_iter();
-    let (mut total, others) = (parts.next().unwrap_or_default(), Vec::from_iter(parts));
-    threads.map(total.chunks_mut(PIECE).enumerate().filter(|_| !others.is_empty()), |(piece, total)| {
-        others.iter().for_each(|other| add_scaled(total, 1.0, &other[piece * PIECE..]));
-    });
-    total
+pub(super) fn total(threads: Threads, mut parts: Vec<Vec<f64>>) -> Vec<f64> {
+    add_to_first(threads, &mut parts);
+    parts.into_iter().next().unwrap_or_default()
+}
+
+fn add_to_first(threads: Threads, parts: &mut [Vec<f64>]) {
+    const PIECE: usize = 1 << 14;
+    if let [first, others @ ..] = parts
+        && !others.is_empty()
+    {
+        threads.map(first.chunks_mut(PIECE).enumerate(), |(piece, total)| {
+            others.iter().for_each(|other| add_scaled(total, 1.0, &other[piece * PIECE..]));
+        });
+    }
 }
 
 /// The fused pass over `rows`. Any `record` gets the curvature of each.
+/// `by_column` holds the jobs' sums from pass to pass: new pages would cost a fifth of its time.
 pub(super) fn pass(
     cpu: Cpu,
     task: &Task<'_>,
     rows: Range<usize>,
     parameters: &[f64],
     mut record: &mut [Importance],
+    by_column: &mut Vec<Vec<f64>>,
 ) -> Sums {
     let (x, units, outputs, width) = (&task.data.x, &task.units, task.outputs(), task.width());
     let centring = Centring::new(&units.centres, &units.scales, REACH);
@@ -113,15 +121,16 @@ pub(super) fn pass(
     let slopes = Slopes::new(&centring, |output, j| parameters[output * width + j] / units.scales[j], intercepts);
     let starts = x.pattern.as_ref().map_or(&[][..], |pattern| &pattern.starts);
     let with_record = |rows: Range<usize>| (record.split_off_mut(..rows.len()).unwrap_or_default(), rows);
-    let parts = cpu.threads.map(jobs(starts, rows, x.columns()).into_iter().map(with_record), |(record, rows)| {
+    let jobs = jobs(starts, rows, x.columns());
+    by_column.resize_with(jobs.len(), || zeros(slopes.by_column.len()));
+    let parts = cpu.threads.map(jobs.into_iter().map(with_record).zip(&mut *by_column), |((record, rows), sums)| {
         dispatch!(cpu.level, simd => {
             let residuals = Residuals::new(task, &slopes.constants, record);
-            with_sparse!(x, centring, source => chunk(simd, source, rows, &slopes, residuals))
+            with_sparse!(x, centring, source => chunk(simd, source, rows, &slopes, residuals, sums))
         })
     });
-    let (totals, by_column): (Vec<Sums>, Vec<Vec<f64>>) = parts.into_iter().unzip();
-    let (sums, by_column) =
-        (totals.into_iter().reduce(Sums::plus).expect("there is a job"), total(cpu.threads, by_column));
+    add_to_first(cpu.threads, by_column);
+    let (sums, by_column) = (parts.into_iter().reduce(Sums::plus).expect("there is a job"), &by_column[0]);
     let mut gradient = zeros(outputs * width);
     for (output, (gradient, &residuals)) in gradient.chunks_mut(width).zip(&sums.gradient).enumerate() {
         let slope = |j: usize| (by_column[j * outputs + output] - centring.implicit[j] * residuals) / units.scales[j];
@@ -131,7 +140,7 @@ pub(super) fn pass(
     Sums { gradient, ..sums }
 }
 
-/// The sums of `rows` with only the intercepts' gradient, and their sums down the columns.
+/// The sums of `rows` with only the intercepts' gradient. `sums` gets those down the columns.
 #[inline(always)]
 fn chunk<S: Simd>(
     simd: S,
@@ -139,10 +148,11 @@ fn chunk<S: Simd>(
     rows: Range<usize>,
     slopes: &Slopes,
     mut residuals: Residuals<'_, S, f64>,
-) -> (Sums, Vec<f64>) {
+    sums: &mut [f64],
+) -> Sums {
     let outputs = slopes.constants.len();
     let (mut scores, mut of_row) = (Padded::<f64>::zeros(HEIGHT * outputs), vec![0.0; outputs]);
-    let mut sums = zeros(slopes.by_column.len());
+    sums.fill(0.0);
     for first in rows.clone().step_by(HEIGHT) {
         let run = first..rows.end.min(first + HEIGHT);
         for row in run.clone() {
@@ -152,10 +162,10 @@ fn chunk<S: Simd>(
         residuals.convert(simd, run.clone(), run.len(), &mut scores, HEIGHT);
         for row in run {
             of_row.iter_mut().enumerate().for_each(|(output, own)| *own = scores[output * HEIGHT + row - first]);
-            scatter(source, row, &of_row, &mut sums);
+            scatter(source, row, &of_row, sums);
         }
     }
-    (residuals.finish(vec![Vec::new(); outputs]), sums)
+    residuals.finish(vec![Vec::new(); outputs])
 }
 
 /// For each column, the weighted sums of its values and of their squares over `rows`, side by side.

@@ -68,9 +68,9 @@ impl Variant {
             let threads = (outputs * lanes / 4).min(128).max(4 * outputs);
             return Self { kernel: Kernel::Matrix { outputs, lanes }, threads, ..base };
         }
-        // Here a load costs 12 registers. Past 4,096 columns few workgroups fit, and their partial sums are long.
+        // Here a load costs 12 registers. Past five loads few workgroups fit, and their partial sums are long.
         let row_threads = columns.div_ceil(4 * 8).next_power_of_two().max(threads);
-        let groups = if columns > 4096 { Self::GROUPS / 4 } else { Self::GROUPS };
+        let groups = if columns > 5120 { Self::GROUPS / 4 } else { Self::GROUPS };
         match row_threads <= abilities.max_threads.min(512) {
             true => Self { kernel: Kernel::Row, threads: row_threads, subgroups: abilities.subgroups, groups },
             false => Self { subgroups: abilities.subgroups, ..base },
