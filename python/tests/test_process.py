@@ -1,5 +1,6 @@
 """Threads, signals and forks."""
 
+import platform
 import subprocess
 import sys
 import textwrap
@@ -60,6 +61,22 @@ def test_a_forked_child_fits_and_exits(device, request):
         print(np.array_equal(LinearRegression(device="{device}").fit(x, y).coef_, parent.coef_))
     """
     assert run(script) == ["True"] * (3 if device == "gpu" else 2)
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs glibc")
+def test_a_forked_child_keeps_its_status_and_runs_no_exit_handler_of_a_driver(gpu):
+    script = """
+        import ctypes
+        LinearRegression(device="gpu").fit(x, y)
+        libc = ctypes.CDLL(None)
+        libc["__cxa_atexit"](libc.abort, None, None)
+        if os.fork() == 0:
+            libc.printf(b"buffered ")
+            sys.exit(7)
+        print(os.waitstatus_to_exitcode(os.wait()[1]), flush=True)
+        os._exit(0)
+    """
+    assert run(script) == ["buffered", "7"]
 
 
 @pytest.mark.parametrize("device", ["cpu", "gpu"])

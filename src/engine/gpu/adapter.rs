@@ -4,6 +4,8 @@ use std::sync::OnceLock;
 
 use serde::Serialize;
 
+use super::fork::drivers_were_inherited;
+
 /// A GPU, or a program that stands in for one.
 #[derive(Clone, Debug, Serialize)]
 pub struct Adapter {
@@ -59,11 +61,6 @@ pub(crate) fn why_none() -> &'static str {
         true => "a GPU cannot be used after a fork from a process that used one; start workers with spawn",
         false => "no GPU adapter was found",
     }
-}
-
-fn drivers_were_inherited() -> bool {
-    static OWNER: OnceLock<u32> = OnceLock::new();
-    *OWNER.get_or_init(std::process::id) != std::process::id()
 }
 
 fn enumerate() -> Vec<(Adapter, wgpu::Adapter)> {

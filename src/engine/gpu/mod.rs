@@ -4,6 +4,7 @@ mod adapter;
 mod bandwidth;
 mod context;
 mod descent;
+mod fork;
 mod labels;
 mod layout;
 mod pass;
