@@ -1,5 +1,7 @@
 //! Tests of the library and the command, through what users see.
 
+#![expect(clippy::disallowed_methods, reason = "the padding of a matrix matters to speed alone")]
+
 mod adapter;
 mod auto;
 mod command;
