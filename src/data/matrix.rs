@@ -153,6 +153,14 @@ impl<'a> Matrix<'a> {
         pattern.positions(row).map(|at| (pattern.column(at), self.values.get(at)))
     }
 
+    /// Calls `visit` with each column and value that `row` stores, whether it is sparse or dense.
+    pub(crate) fn for_each_stored(&self, row: usize, visit: impl FnMut((usize, f64))) {
+        match self.is_sparse() {
+            true => self.entries(row).for_each(visit),
+            false => (0..self.columns()).map(|j| (j, self.get(row, j))).for_each(visit),
+        }
+    }
+
     /// Some rows, borrowed. Those of a column-major matrix are copied.
     pub(crate) fn slice(&self, rows: Range<usize>) -> Matrix<'_> {
         fn part<'v, T: Real>(x: &'v Matrix<'_>, values: &'v [T], rows: Range<usize>) -> Matrix<'v> {

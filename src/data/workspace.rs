@@ -1,7 +1,7 @@
 //! faer matrices with nothing but zeros between their columns.
 //!
 //! faer leaves that padding unwritten, and its products multiply it along with the rest. What was there
-//! before often reads as subnormal numbers, which cost Intel's processors a hundred times as much.
+//! before often reads as subnormal numbers, which can make a product on Intel's processors forty times slower.
 
 use faer::Mat;
 use faer::traits::RealField;

@@ -47,12 +47,19 @@ pub(crate) enum Question {
 /// Without a frame and a question, it asks for surveys.
 pub(crate) type Request<F> = Option<(F, Question)>;
 
+/// How a part's rows are stored, which must be the same in all.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Form {
+    pub precision: Precision,
+    pub is_sparse: bool,
+    pub has_offsets: bool,
+}
+
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct PartSurvey {
     pub index: usize,
     pub statistics: Statistics,
-    /// The precision of X, whether it is sparse, and whether there are offsets.
-    pub form: (Precision, bool, bool),
+    pub form: Form,
     pub stored: usize,
     /// The rows that have weight, their total weight, and the least of one.
     pub rows: usize,
@@ -77,7 +84,7 @@ pub(crate) struct Rows {
 /// Replies add up.
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Reply {
-    /// The sum of a hash of each part's survey. It shows that the rows are all there, and the same as ever.
+    /// The sum of a hash of each part's rows. It shows that the rows are all there, and the same as ever.
     pub fingerprint: u64,
     pub surveys: Vec<PartSurvey>,
     pub rows: Vec<Rows>,

@@ -40,7 +40,7 @@ impl Trainer {
             rows_a_worker: all.rows.div_ceil(workers),
             passes: if solver == Solver::Gd {
                 self.expected_descent()
-            } else if schema.classes.len() > 2 || all.form.1 {
+            } else if schema.classes.len() > 2 || all.form.is_sparse {
                 25
             } else {
                 10
@@ -75,7 +75,7 @@ impl Trainer {
             Placement { kind, name, reason: format!("the rows are there, in {parts} parts"), split: shares },
         );
         resident.passes.all = passes;
-        let offset = all.form.2.then(|| schema.offset.clone().unwrap_or_else(Offset::unnamed));
+        let offset = all.form.has_offsets.then(|| schema.offset.clone().unwrap_or_else(Offset::unnamed));
         Ok(Loaded { resident, offset, loss: self.loss, unreported: started.elapsed() })
     }
 
@@ -93,10 +93,10 @@ impl Trainer {
     /// The `sample`, in the units of `all` rows.
     fn on_sample(&self, sample: &[Rows], all: &PartSurvey, schema: &Schema, cpu: Cpu) -> Result<Resident<'static>> {
         let joined = |field: fn(&Rows) -> &[f64]| sample.iter().flat_map(field).copied();
-        let x = if all.form.0 == Precision::F32 { matrix::<f32> } else { matrix::<f64> };
+        let x = if all.form.precision == Precision::F32 { matrix::<f32> } else { matrix::<f64> };
         let target = |k| Array1::from_iter(joined(|rows| &rows.targets).skip(k).step_by(schema.targets.len())).into();
         let data = Dataset::of_vectors(
-            x(sample, schema.width(), all.form.1)?,
+            x(sample, schema.width(), all.form.is_sparse)?,
             (0..schema.targets.len()).map(target).collect(),
         )?;
         let mut data =
@@ -138,7 +138,7 @@ fn pooled(surveys: Vec<PartSurvey>) -> Result<PartSurvey> {
 /// Enough rows that a step gains about two digits, in at most 16 million values unless a factor needs more.
 fn sample_size(all: &PartSurvey, schema: &Schema) -> usize {
     let (width, a_row) = (schema.width() + 1, all.stored.div_ceil(all.rows) + schema.targets.len());
-    let least = if width <= 4097 && !all.form.1 { 4 * width } else { 64 };
+    let least = if width <= 4097 && !all.form.is_sparse { 4 * width } else { 64 };
     (100 * width * schema.classes.len().div_ceil(3).max(1)).max(20_000).min((1 << 24) / a_row).max(least)
 }
 

@@ -1,13 +1,13 @@
 //! A worker's side of a fit on a cluster.
 
-use std::hash::{DefaultHasher, Hasher};
+use std::hash::{DefaultHasher, Hash, Hasher};
 
 use super::Trainer;
 use crate::data::Dataset;
 use crate::engine::choice::equals;
 use crate::engine::cpu::{Cpu, Sample, Survey};
 use crate::engine::gpu::adapters;
-use crate::engine::remote::{Frame, PartSurvey, Question, Reply, Request, Rows, decode, encode};
+use crate::engine::remote::{Form, Frame, PartSurvey, Question, Reply, Request, Rows, decode, encode};
 use crate::engine::{Device, Resident, Share};
 use crate::objective::sample::draw;
 use crate::problem::{Link, Task, prepare_part};
@@ -52,7 +52,7 @@ impl Trainer {
         let survey = PartSurvey {
             index,
             statistics: found.statistics.clone(),
-            form: (data.x.precision(), data.x.is_sparse(), has_offsets),
+            form: Form { precision: data.x.precision(), is_sparse: data.x.is_sparse(), has_offsets },
             stored: data.x.stored(),
             rows: data.counted_rows(),
             weight: data.total_weight(),
@@ -76,12 +76,9 @@ fn fingerprint(data: &Dataset<'_>, index: usize) -> u64 {
     let mut hasher = DefaultHasher::new();
     [index, data.rows(), data.x.stored()].into_iter().for_each(|count| hasher.write_usize(count));
     for row in (0..data.rows()).step_by(data.rows().div_ceil(256)) {
-        let features = match data.x.is_sparse() {
-            true => Vec::from_iter(data.x.entries(row).flat_map(|(j, value)| [j as f64, value])),
-            false => Vec::from_iter((0..data.columns()).map(|j| data.x.get(row, j))),
-        };
+        data.x.for_each_stored(row, |(j, value)| (j, value.to_bits()).hash(&mut hasher));
         let others = data.y.iter().chain(&data.offsets).map(|column| column.get(row)).chain([data.given_weight(row)]);
-        features.into_iter().chain(others).for_each(|value| hasher.write_u64(value.to_bits()));
+        others.for_each(|value| hasher.write_u64(value.to_bits()));
     }
     hasher.finish()
 }

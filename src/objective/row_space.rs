@@ -113,11 +113,11 @@ fn compress(objective: &LinearObjective<'_, '_>, sample: &Sample) -> Option<Mat<
     let mut top = matrix_of(penalised, width, |i, j| if i == j { penalties[j].sqrt() } else { 0.0 });
 
     let (mut block, count) = (Block::<f64>::default(), RowSpace::block_rows(width));
-    for (rows, factors) in sample.rows.chunks(count).zip(sample.factors.chunks(count)) {
+    for run in sample.whole().chunks(count) {
         if objective.interruption.is_set() {
             return None;
         }
-        gather.fill(rows, factors, &mut block);
+        gather.fill(run.rows, run.factors, &mut block);
         let mut stacked = faer::concat![[top], [block.matrix()]];
         top = if stacked.nrows() > width {
             qr(objective.resident.cpu.threads, stacked.as_mut());

@@ -16,14 +16,10 @@ pub(crate) fn one_sided_columns(task: &Task<'_>) -> Vec<usize> {
     let (mut outcomes, mut signs) = (vec![0_u64; data.columns()], vec![0_u8; data.columns()]);
     for row in (0..data.rows()).filter(|&row| data.weight(row) > 0.0) {
         let outcome = if classes > 0 { data.y[0].get(row) as u32 % 64 } else { u32::from(data.y[0].get(row) > 0.0) };
-        let note = |(j, value): (usize, f64)| {
+        data.x.for_each_stored(row, |(j, value)| {
             outcomes[j] |= u64::from(value != 0.0) << outcome;
             signs[j] |= u8::from(value != 0.0) << u8::from(value > 0.0);
-        };
-        match data.x.is_sparse() {
-            true => data.x.entries(row).for_each(note),
-            false => (0..data.columns()).map(|j| (j, data.x.get(row, j))).for_each(note),
-        }
+        });
     }
     (0..data.columns()).filter(|&j| signs[j].count_ones() == 1 && outcomes[j] & needed != needed).collect()
 }

@@ -4,7 +4,7 @@ use faer::linalg::matmul::matmul;
 use faer::{Accum, MatMut, MatRef, Par};
 
 use super::sparse::{self, Slopes};
-use super::{Block, Gather, Sample};
+use super::{Block, Gather, Run, Sample};
 use crate::data::with_sparse;
 use crate::problem::vector::add_scaled;
 use crate::threads::Threads;
@@ -92,13 +92,13 @@ pub(crate) fn moments(threads: Threads, gather: &Gather<'_>, sample: &Sample) ->
     let (x, width, count) = (&gather.data.x, gather.width(), sample.rows.len());
     let jobs = if x.is_sparse() { sparse::job_count(x.stored() / x.rows() * count, width) } else { 8 };
     let height = count.div_ceil(jobs).max(64);
-    let parts = threads.map(sample.rows.chunks(height).zip(sample.factors.chunks(height)), |(rows, factors)| {
+    let parts = threads.map(sample.whole().chunks(height), |run| {
         if let Some(centring) = &gather.centring {
-            let weighted = rows.iter().zip(factors).map(|(&row, factor)| (row, factor * factor));
+            let weighted = run.rows.iter().zip(run.factors).map(|(&row, factor)| (row, factor * factor));
             return with_sparse!(x, centring, source => sparse::moments(source, weighted, width));
         }
         let (mut block, mut sums) = (Block::<f64>::default(), vec![[0.0; 2]; width]);
-        for (rows, factors) in rows.chunks(16).zip(factors.chunks(16)) {
+        for Run { rows, factors } in run.chunks(16) {
             gather.fill(rows, factors, &mut block);
             for (row, factor) in block.matrix().row_iter().zip(factors) {
                 for ([sum, square], value) in sums.iter_mut().zip(row.iter()) {

@@ -15,6 +15,25 @@ pub(crate) struct Sample {
     pub factors: Vec<f64>,
 }
 
+impl Sample {
+    pub fn whole(&self) -> Run<'_> {
+        Run { rows: &self.rows, factors: &self.factors }
+    }
+}
+
+/// Consecutive rows of a [`Sample`].
+#[derive(Clone, Copy)]
+pub(crate) struct Run<'s> {
+    pub rows: &'s [usize],
+    pub factors: &'s [f64],
+}
+
+impl Run<'_> {
+    pub fn chunks(self, size: usize) -> impl Iterator<Item = Self> {
+        self.rows.chunks(size).zip(self.factors.chunks(size)).map(|(rows, factors)| Self { rows, factors })
+    }
+}
+
 /// The lower triangle of `B'B`, where `B` holds the sample's rows as a [`Block`] does, times any `basis`.
 /// A wide one takes long, and is given up if `interrupted` says so.
 pub(crate) fn gram<A: Real + RealField>(
@@ -40,15 +59,14 @@ pub(crate) fn gram<A: Real + RealField>(
         }
         matmul(sum.as_mut(), BlockStructure::TriangularLower, Accum::Add, b.transpose(), full, b, full, one, par);
     };
-    let all = (&sample.rows[..], &sample.factors[..]);
     let mut total = zero_matrix::<A>(size, size);
 
     // Threads take rows and keep a sum each while those sums are small; after that they share one.
     let parts = ((8 << 20) / (size * size * size_of::<A>())).min(count / (2 * BLOCK_ROWS)).min(32);
     if parts >= 4 {
-        let sums = cpu.threads.map(cut(all, count.div_ceil(parts)), |share| {
+        let sums = cpu.threads.map(sample.whole().chunks(count.div_ceil(parts)), |share| {
             let (mut sum, mut block) = (zero_matrix(size, size), Block::default());
-            for (rows, factors) in cut(share, BLOCK_ROWS) {
+            for Run { rows, factors } in share.chunks(BLOCK_ROWS) {
                 gather.fill(rows, factors, &mut block);
                 accumulate(&mut sum, &block, Par::Seq);
             }
@@ -58,21 +76,17 @@ pub(crate) fn gram<A: Real + RealField>(
         return Some(total);
     }
     let mut blocks: [Block<A>; 4] = Default::default();
-    for share in cut(all, blocks.len() * BLOCK_ROWS) {
+    for share in sample.whole().chunks(blocks.len() * BLOCK_ROWS) {
         if interrupted() {
             return None;
         }
-        let jobs = cut(share, BLOCK_ROWS).zip(&mut blocks);
-        let filled = cpu.threads.map(jobs, |((rows, factors), block)| gather.fill(rows, factors, block)).len();
-        cpu.threads.linear_algebra(share.0.len() * size * size, |par| {
+        let jobs = share.chunks(BLOCK_ROWS).zip(&mut blocks);
+        let filled = cpu.threads.map(jobs, |(run, block)| gather.fill(run.rows, run.factors, block)).len();
+        cpu.threads.linear_algebra(share.rows.len() * size * size, |par| {
             blocks[..filled].iter().for_each(|block| accumulate(&mut total, block, par));
         });
     }
     Some(total)
-}
-
-fn cut<'s>((rows, factors): (&'s [usize], &'s [f64]), size: usize) -> impl Iterator<Item = (&'s [usize], &'s [f64])> {
-    rows.chunks(size).zip(factors.chunks(size))
 }
 
 /// The same from the products of the stored values alone, which are centred afterwards.

@@ -24,7 +24,7 @@ pub(crate) use direction::Direction;
 pub(crate) use doubled::doubled_sums;
 use fearless_simd::Level;
 pub(crate) use gather::{Block, Gather};
-pub(crate) use gram::{Sample, gram};
+pub(crate) use gram::{Run, Sample, gram};
 pub(crate) use pass::CpuEngine;
 pub(crate) use scores::scores;
 pub(crate) use survey::{Importance, Survey};
