@@ -3,10 +3,11 @@
 Nothing here reads the values of X: the core finds NaN and infinity during its own first pass.
 """
 
+import copy
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 from sklearn.utils import assert_all_finite, check_array, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
@@ -32,7 +33,16 @@ def as_floats(values: ArrayLike, name: str, *, ensure_2d: bool, estimator: objec
             input_name=name,
             estimator=estimator,
         )
-    return array if not isinstance(array, np.ndarray) or array.flags.aligned else array.copy()
+    if isinstance(array, np.ndarray):
+        return array if array.flags.aligned else array.copy()
+    matrix = copy.copy(array)
+    matrix.data, matrix.indices, matrix.indptr = map(as_slice, (array.data, array.indices, array.indptr))
+    return matrix
+
+
+def as_slice(values: ArrayLike, dtype: DTypeLike | None = None) -> NDArray[Any]:
+    """Return `values` contiguous and aligned. Arrays that came over a network can start at any byte."""
+    return np.require(np.asarray(values, dtype), requirements=("C_CONTIGUOUS", "ALIGNED"))
 
 
 def as_row_values(values: ArrayLike | None, name: str, rows: int) -> NDArray[Any] | None:
@@ -70,7 +80,7 @@ def scores(
     """Return ``x @ coef.T + intercept + offset``, with a column for each output."""
     if needs_offset and offset is None:
         raise ValueError("the model was fitted with an offset; pass offset= here too, or offset=0 for none")
-    coefficients = np.atleast_2d(np.ascontiguousarray(coef, dtype=np.float64))
+    coefficients = np.atleast_2d(as_slice(coef, np.float64))
     found = _core.scores(x, coefficients, np.zeros(len(coefficients)) + np.asarray(intercept, np.float64), threads)
     if (offsets := as_row_values(offset, "offset", len(found))) is not None:
         assert_all_finite(offsets, input_name="offset")

@@ -16,7 +16,7 @@ from sklearn.utils import check_random_state, check_scalar
 from sklearn.utils.validation import validate_data
 
 from . import _core
-from ._arrays import as_floats, as_row_values, scores
+from ._arrays import as_floats, as_row_values, as_slice, scores
 from ._cluster import Cluster
 from ._inputs import Data, Options
 from ._lazy import is_lazy
@@ -176,7 +176,7 @@ class LinearEstimator(BaseEstimator):
 
     def _present_model(self) -> _core.Model:
         intercepts = np.zeros(len(self._model.intercepts)) + self.intercept_
-        coefficients = np.asarray(self.coef_, dtype=np.float64).ravel()
+        coefficients = as_slice(self.coef_, np.float64).ravel()
         return self._model.replace(self._model.targets, intercepts.tolist(), coefficients)
 
     def _check_fitted(self) -> None:

@@ -51,7 +51,7 @@ impl Compressed<'_> {
 }
 
 fn contiguous<'a, T: Element>(array: &'a PyReadonlyArray1<'_, T>) -> Result<&'a [T]> {
-    array.as_slice().map_err(|_| Error::Shape("the arrays of the sparse matrix are strided; pass X.copy()".into()))
+    array.as_slice().map_err(|error| Error::Shape(error.to_string()))
 }
 
 impl Matrix2<'_> {

@@ -7,8 +7,9 @@ import pandas as pd
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 
-from downslope import LinearRegression
+from downslope import LinearRegression, load
 
 
 def read_only(x):
@@ -43,6 +44,24 @@ def test_any_form_gives_the_same_fit(data, form):
     assert_allclose(model.coef_, expected.coef_, rtol=1e-12)
     assert_allclose(model.predict(x), expected.predict(clean), atol=1e-5)
     assert_array_equal(np.asarray(x, dtype=float), clean)
+
+
+@pytest.mark.parametrize("form", [unaligned, lambda values: np.repeat(values, 2)[::2]], ids=["unaligned", "strided"])
+@pytest.mark.parametrize("name", ["data", "indices", "indptr"])
+def test_the_arrays_of_a_sparse_matrix_may_lie_anywhere(data, form, name):
+    x, y = sparse.csr_array(data[0]), data[1]
+    moved = form(getattr(x, name))
+    setattr(x, name, moved)
+    assert_allclose(LinearRegression().fit(x, y).predict(x), LinearRegression().fit(*data).predict(data[0]))
+    assert getattr(x, name) is moved
+
+
+def test_unaligned_coefficients_predict_and_save(data, tmp_path):
+    model = LinearRegression().fit(*data)
+    expected, model.coef_ = model.predict(data[0]), unaligned(model.coef_)
+    assert_array_equal(model.predict(data[0]), expected)
+    model.save(tmp_path / "model.json")
+    assert_array_equal(load(tmp_path / "model.json").coef_, model.coef_)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
