@@ -1,5 +1,7 @@
 """A fit on Dask. Partitions stay on their workers, and the core's questions go to them as tasks."""
 
+import asyncio
+import concurrent.futures
 import itertools
 import threading
 import time
@@ -152,31 +154,30 @@ class Cluster:
                 self._client.submit(work, own, self._slots[worker], *arguments, workers=[worker], pure=False)
                 for worker, own in self._homes.items()
             ]
-            try:
-                if self._finish(tasks):
-                    return list(self._client.gather(tasks))
-            finally:
-                if not all(task.done() for task in tasks):
-                    self._client.cancel(tasks)
+            if (results := self._gather(tasks)) is not None:
+                return results
             self._homes = {}
         raise _core.ClusterError("workers keep dying on the same step of the fit; they may need more memory")
 
-    def _finish(self, tasks: list[Any]) -> bool:
-        """Wait for `tasks`, and return whether their workers all lived to the end."""
-        from distributed import wait
+    def _gather(self, tasks: list[Any]) -> list[Any] | None:
+        """Return the results of `tasks`, or None if one of their workers is lost first.
 
-        while True:
-            try:
-                wait(tasks, timeout=_PATIENCE)
-            except TimeoutError:
-                if self._homes.keys() <= self._client.nthreads().keys():
-                    continue
-            except Exception:
-                self._check_partitions()
-                raise
-            return all(task.status == "finished" for task in tasks) or (
-                all(task.done() for task in tasks) and self._homes.keys() <= self._client.nthreads().keys()
-            )
+        Dask's blocking calls would wait for ever on a task whose one worker is gone, and on a Rust panic.
+        """
+        gathering = self._client.gather(tasks, asynchronous=True)
+        results = asyncio.run_coroutine_threadsafe(gathering, self._client.loop.asyncio_loop)
+        try:
+            while True:
+                if (ended := concurrent.futures.wait([results], _PATIENCE).done) and not results.exception():
+                    return list(results.result())
+                if not self._homes.keys() <= self._client.nthreads().keys():
+                    return None
+                if ended and (error := results.exception()):
+                    self._check_partitions()
+                    raise error
+        finally:
+            if not results.done() or results.exception():
+                self._client.cancel(tasks)
 
     def _locate(self) -> dict[str, list[Any]]:
         """Wait until Dask has made every partition, anew if need be, and return those of each worker."""

@@ -157,6 +157,35 @@ def test_a_worker_killed_mid_fit_has_its_rows_made_again(rows, kill):
     )
 
 
+def test_a_worker_that_dies_with_its_answer_unsent_is_replaced(client, rows, monkeypatch, tmp_path):
+    class Fatal:
+        def __reduce__(self):
+            os._exit(1)
+
+    def answer_or_die_sending(*arguments):
+        try:
+            (tmp_path / "died").touch(exist_ok=False)
+        except FileExistsError:
+            return _cluster._answer(*arguments)
+        return Fatal()
+
+    monkeypatch.setattr(_cluster, "_answer", answer_or_die_sending)
+    assert_allclose(downslope.Ridge().fit(*map(lazy, rows)).coef_, downslope.Ridge().fit(*rows).coef_, atol=1e-6)
+    assert (tmp_path / "died").exists()
+
+
+def test_a_panic_on_a_worker_reaches_the_caller(client, rows, monkeypatch):
+    class Panic(BaseException):
+        """As one from Rust, it is no `Exception`."""
+
+    def panic(*_):
+        raise Panic("on a worker")
+
+    monkeypatch.setattr(_cluster, "_answer", panic)
+    with pytest.raises(Panic, match="on a worker"):
+        downslope.Ridge().fit(*map(lazy, rows))
+
+
 def test_rows_that_cannot_be_made_again_are_an_error(client, rows, kill):
     pieces = client.scatter(np.split(rows[0], 4), hash=False)
     x = da.concatenate([da.from_delayed(piece, (10_000, 5), float) for piece in pieces])
