@@ -24,7 +24,9 @@ CHUNKS = (1, 9000, 0, 999, 30_000)
 @pytest.fixture(scope="module")
 def cluster():
     options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 50}
-    with LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster:
+    # Dask gives a worker up for good if it happens to be restarting this long after an earlier death.
+    patient = dask.config.set({"distributed.deploy.lost-worker-timeout": "1h"})
+    with patient, LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster:
         yield cluster
 
 
