@@ -101,10 +101,10 @@ def logistic(x: np.ndarray, random: np.random.Generator) -> Match:
     return classifier(x, coin_flips(x, random))
 
 
-def classes(x: np.ndarray, random: np.random.Generator) -> Match:
+def classes(x: Any, random: np.random.Generator) -> Match:
     # A full Hessian of thousands of parameters is far slower than the other two.
     names = "lbfgs newton-cg" + " newton-cholesky" * (x.shape[1] <= 128)
-    return classifier(x, (signal(x, 10, 2, random) + random.gumbel(size=(len(x), 10))).argmax(axis=1), names)
+    return classifier(x, (signal(x, 10, 2, random) + random.gumbel(size=(x.shape[0], 10))).argmax(axis=1), names)
 
 
 def ridge(x: np.ndarray, random: np.random.Generator) -> Match:
@@ -230,5 +230,6 @@ MODELS: dict[str, tuple[Callable[[np.ndarray, np.random.Generator], Match], int,
     "logistic-cv": (logistic_search, 400_000, 128),
     "sparse-logistic": (sparse_logistic, 500_000, 200_000),
     "sparse-ridge": (sparse_ridge, 500_000, 200_000),
+    "sparse-classes": (classes, 100_000, 50_000),
     "sparse-l1": (sparse_l1, 500_000, 200_000),
 }

@@ -21,11 +21,13 @@ impl<'c> Centring<'c> {
     /// A column is centred as it is read if its centre is over `reach` times its scale.
     pub fn new(centres: &'c [f64], scales: &[f64], reach: f64) -> Self {
         let (mut implicit, mut explicit, mut slots) = (Cow::Borrowed(centres), Vec::new(), Vec::new());
-        for (j, (&centre, scale)) in centres.iter().zip(scales).enumerate() {
-            if centre.abs() > reach * scale {
-                slots.resize(centres.len(), u32::MAX);
+        let are_far = centres.iter().zip(scales).map(|(centre, scale)| centre.abs() > reach * scale);
+        // Every pass asks, and usually there is none. Without a branch, finding that out is vectorised.
+        if are_far.clone().fold(false, |any, is_far| any | is_far) {
+            slots.resize(centres.len(), u32::MAX);
+            for (j, _) in are_far.enumerate().filter(|own| own.1) {
                 (slots[j], implicit.to_mut()[j]) = (explicit.len() as u32, 0.0);
-                explicit.push((j as u32, centre));
+                explicit.push((j as u32, centres[j]));
             }
         }
         Self { implicit, explicit, slots }

@@ -7,7 +7,7 @@ use std::time::Instant;
 use ndarray::Array1;
 
 use super::{Loaded, Solver, Trainer};
-use crate::data::{Dataset, Entries, Matrix, Offset, Order, Precision, Real, Schema};
+use crate::data::{Dataset, Entries, Matrix, Occupied, Offset, Order, Precision, Real, Schema};
 use crate::engine::cpu::{Cpu, Survey};
 use crate::engine::remote::{Cluster, Frame, PartSurvey, Question, Remote, Reply, Rows};
 use crate::engine::{DeviceKind, Placement, Resident};
@@ -76,7 +76,7 @@ impl Trainer {
         );
         resident.passes.all = passes;
         let offset = all.form.has_offsets.then(|| schema.offset.clone().unwrap_or_else(Offset::unnamed));
-        Ok(Loaded { resident, offset, loss: self.loss, unreported: started.elapsed() })
+        Ok(Loaded { resident, occupied: Occupied::default(), offset, loss: self.loss, unreported: started.elapsed() })
     }
 
     /// The theta that fits the sample alone, if it has one. Starting there saves the cluster its first few passes.
@@ -86,7 +86,7 @@ impl Trainer {
         let mut objective = quick.objective(&mut alone, Units::Balanced);
         let solved = quick.solve(&mut objective, Solver::Auto, None, None, &mut |_| self.interruption.flow()).ok()?;
         let mut theta = solved.stop.is_convergence().then(|| objective.units.to_scaled(&solved.parameters))?;
-        objective.clear_inactive(&mut theta);
+        objective.coordinates.clear_inactive(&mut theta);
         Some(theta)
     }
 

@@ -202,7 +202,7 @@ fn function_of(objective: &LinearObjective<'_, '_>, j: usize) -> Vec<f64> {
         units.score_scale / units.scales[k] * if j == columns { -units.centres[k] } else { f64::from(k == j) }
     };
     let mut function: Vec<f64> = (0..columns).map(slope).chain([units.score_scale * f64::from(j == columns)]).collect();
-    objective.clear_inactive(&mut function);
+    objective.coordinates.clear_inactive(&mut function);
     function
 }
 

@@ -60,14 +60,15 @@ impl Trainer {
         let solver = self.check_loaded(data)?;
         let cross_validation = self.search.as_ref().map(|search| self.cross_validate(data, search)).transpose()?;
         let chosen = cross_validation.as_ref().map(|found| self.clone().penalty(found.points[found.best].penalty));
-        let (trainer, resident) = (chosen.as_ref().unwrap_or(self), &mut data.resident);
+        let trainer = chosen.as_ref().unwrap_or(self);
 
-        let schema = Schema { offset: data.offset.clone(), ..resident.task.data.schema() };
+        let schema = Schema { offset: data.offset.clone(), ..data.resident.task.data.schema() };
         let (Run { solved, mut metrics, history }, diverged) = trainer.best_of_rates(|rate| {
-            let run = trainer.run(resident, &schema, solver, rate, &mut observer)?;
+            let run = trainer.run(data, &schema, solver, rate, &mut observer)?;
             let (value, stop) = (run.solved.value, run.solved.stop);
             Ok((run, value, stop))
         })?;
+        let Loaded { resident, occupied, .. } = data;
         // The variance that the engines know is that of the targets less their offsets.
         metrics.r2 = metrics.r2.filter(|_| schema.offset.is_none());
         let mut notices = trainer.notices(resident, &schema, &solved);
@@ -102,17 +103,9 @@ impl Trainer {
             cross_validation,
             inference,
         };
-        let outputs = || solved.parameters.chunks(resident.task.width()).filter_map(<[f64]>::split_last);
-        let (intercepts, coefficients) =
-            (outputs().map(|output| *output.0).collect(), outputs().flat_map(|output| output.1).copied().collect());
-        let model = Model::new(
-            schema,
-            self.loss,
-            intercepts,
-            coefficients,
-            statistics.means.clone(),
-            statistics.deviations.clone(),
-        )?;
+        let (intercepts, coefficients) = intercepts_and_slopes(occupied.spread(solved.parameters), schema.width());
+        let [means, deviations] = [&statistics.means, &statistics.deviations].map(|own| occupied.spread_columns(own));
+        let model = Model::new(schema, self.loss, intercepts, coefficients, means, deviations)?;
         Ok(Fit { model, report })
     }
 
@@ -129,7 +122,8 @@ impl Trainer {
             return Err(Error::option(name, "needs all the rows on one machine"));
         }
         self.check_for(&data.resident.task.data)?;
-        self.check_inference(data.resident.task.outputs() * data.resident.task.width())?;
+        let task = &data.resident.task;
+        self.check_inference(task.outputs() * (data.occupied.column(task.data.columns()) + 1))?;
         self.check()
     }
 
@@ -141,7 +135,7 @@ impl Trainer {
 
     fn run(
         &self,
-        resident: &mut Resident<'_>,
+        Loaded { resident, occupied, .. }: &mut Loaded<'_>,
         schema: &Schema,
         solver: Solver,
         rate: Option<f64>,
@@ -152,9 +146,10 @@ impl Trainer {
         let of_sample = (is_remote && self.init.is_none()).then(|| self.fit_of_sample(resident)).flatten();
         let mut objective = self.objective(resident, if rate.is_some() { Units::Given } else { Units::Balanced });
         let (units, start, mut history) =
-            (objective.units.clone(), self.start(&objective, schema)?.or(of_sample), Vec::new());
-        let solved = self.solve(&mut objective, solver, start, rate, &mut |progress: &Progress| {
-            let parameters = progress.theta.as_ref().map(|theta| units.to_original(theta));
+            (objective.units.clone(), self.start(&objective, schema, occupied)?.or(of_sample), Vec::new());
+        let mut solved = self.solve(&mut objective, solver, start, rate, &mut |progress: &Progress| {
+            let parameters =
+                progress.theta.as_ref().filter(|_| occupied.is_all()).map(|theta| units.to_original(theta));
             observer(&Iteration {
                 index: progress.iteration,
                 objective: *history.push_mut(progress.value * task.loss_unit),
@@ -164,6 +159,7 @@ impl Trainer {
             })?;
             self.interruption.flow()
         })?;
+        solved.collinear.iter_mut().chain(&mut solved.escaping).for_each(|j| *j = occupied.column(*j));
 
         let theta = units.to_scaled(&solved.parameters);
         let loss = |value: f64, theta: &[f64]| (value - objective.coordinates.penalty(theta)).max(0.0) * task.loss_unit;
@@ -179,4 +175,14 @@ impl Trainer {
         };
         Ok(Run { solved, metrics, history })
     }
+}
+
+/// Separates the `parameters` of outputs that each have `columns` slopes and then an intercept.
+fn intercepts_and_slopes(mut parameters: Vec<f64>, columns: usize) -> (Vec<f64>, Vec<f64>) {
+    let intercepts = Vec::from_iter(parameters[columns..].iter().copied().step_by(columns + 1));
+    for output in 1..intercepts.len() {
+        parameters.copy_within(output * (columns + 1)..(output + 1) * (columns + 1) - 1, output * columns);
+    }
+    parameters.truncate(intercepts.len() * columns);
+    (intercepts, parameters)
 }

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::{Solver, Trainer};
 use crate::Result;
-use crate::data::{Dataset, Offset, Precision};
+use crate::data::{Dataset, Occupied, Offset, Precision};
 use crate::engine::choice::{Choice, Job};
 use crate::engine::cpu::Cpu;
 use crate::engine::gpu::{Adapter, adapters};
@@ -15,6 +15,8 @@ use crate::solver::{Accuracy, LeastSquares, Newton};
 /// A data set that has been checked, measured and, for a GPU, uploaded. It can serve many fits of one loss.
 pub struct Loaded<'a> {
     pub(crate) resident: Resident<'a>,
+    /// The columns that it holds.
+    pub(crate) occupied: Occupied,
     /// The column of the offsets, which may since have been taken off the targets.
     pub(super) offset: Option<Offset>,
     pub(super) loss: Loss,
@@ -38,12 +40,13 @@ impl Trainer {
         let started = Instant::now();
         let (solver, cpu) = (self.check()?, Cpu::new(self.threads)?);
         self.check_for(data)?;
-        let resident =
-            Resident::on_cpu(prepare(data, self.loss, cpu.threads)?, self.loss, cpu, self.arithmetic_for(data))?;
-        self.check_inference(resident.task.outputs() * resident.task.width())?;
+        let mut prepared = prepare(data, self.loss, cpu.threads)?;
+        let occupied = Occupied::narrow(&mut prepared).unwrap_or_default();
+        let resident = Resident::on_cpu(prepared, self.loss, cpu, self.arithmetic_for(data))?;
+        self.check_inference(resident.task.outputs() * (data.columns() + 1))?;
         let passes = self.expected_passes(solver, &resident.task);
         let resident = self.place(resident, data.rows(), passes, adapters)?;
-        Ok(Loaded { resident, offset: data.offset(), loss: self.loss, unreported: started.elapsed() })
+        Ok(Loaded { resident, occupied, offset: data.offset(), loss: self.loss, unreported: started.elapsed() })
     }
 
     /// Moves `resident` to the device that suits so many `passes` over so many `rows` like its own.

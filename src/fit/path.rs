@@ -60,6 +60,20 @@ impl Trainer {
     /// # Errors
     /// As [`fit_loaded`](Self::fit_loaded); if a split has no weight on one side; [`Error::Interrupted`].
     pub fn fit_paths(&self, data: &mut Loaded<'_>, splits: &[Split], path: &Path) -> Result<Vec<Vec<PathFit>>> {
+        let mut paths = self.fit_narrow_paths(data, splits, path)?;
+        for fit in paths.iter_mut().flatten() {
+            fit.parameters = data.occupied.spread(std::mem::take(&mut fit.parameters));
+        }
+        Ok(paths)
+    }
+
+    /// The same, with parameters for only the columns that `data` holds.
+    pub(super) fn fit_narrow_paths(
+        &self,
+        data: &mut Loaded<'_>,
+        splits: &[Split],
+        path: &Path,
+    ) -> Result<Vec<Vec<PathFit>>> {
         let (solver, task) = (self.check_loaded(data)?, data.resident.task.clone());
         if task.whole.is_some() {
             return Err(Error::option("cv", "needs all the rows on one machine"));
@@ -103,7 +117,7 @@ impl Trainer {
         let (task, rate) = (resident.task.clone(), self.learning_rates.first().copied());
         let mut objective = self.objective(resident, if rate.is_some() { Units::Given } else { Units::Balanced });
         let mut start = (!first.is_empty()).then(|| objective.units.to_scaled(first));
-        start.iter_mut().for_each(|theta| objective.clear_inactive(theta));
+        start.iter_mut().for_each(|theta| objective.coordinates.clear_inactive(theta));
         let (mut penalties, mut fits) = (path.for_weight(task.data.total_weight()).peekable(), Vec::new());
         let mut keep = |parameters, stop, iterations| {
             fits.push(PathFit {

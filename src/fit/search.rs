@@ -95,7 +95,7 @@ impl Trainer {
     pub(super) fn cross_validate(&self, data: &mut Loaded<'_>, search: &Search) -> Result<CrossValidation> {
         let splits = self.shuffled_folds(&data.resident.task.data, search.folds)?;
         let penalties = self.penalties(data, search)?;
-        let paths = self.fit_paths(data, &splits, &Path { penalties: penalties.clone(), against_sum: false })?;
+        let paths = self.fit_narrow_paths(data, &splits, &Path { penalties: penalties.clone(), against_sum: false })?;
         let source = &data.resident.task.data;
         let weights = splits.iter().map(|split| split.test.iter().map(|&row| source.weight(row)).sum::<f64>());
         let total: f64 = weights.clone().sum();

@@ -3,7 +3,7 @@
 use std::ops::ControlFlow;
 
 use super::{Init, Solver, Trainer};
-use crate::data::{Schema, synthetic};
+use crate::data::{Occupied, Schema, synthetic};
 use crate::objective::{LinearObjective, Objective, evaluated};
 use crate::problem::{Link, Progress, Stop, StopRule, one_sided_columns};
 use crate::solver::{LeastSquares, Method, Newton, drive};
@@ -105,7 +105,12 @@ impl Trainer {
     }
 
     /// The theta that [`init`](Self::init) asks for, if it was set.
-    pub(super) fn start(&self, objective: &LinearObjective<'_, '_>, schema: &Schema) -> Result<Option<Vec<f64>>> {
+    pub(super) fn start(
+        &self,
+        objective: &LinearObjective<'_, '_>,
+        schema: &Schema,
+        occupied: &Occupied,
+    ) -> Result<Option<Vec<f64>>> {
         let (size, map) = (objective.dimension(), &objective.coordinates);
         let mut theta = match &self.init {
             None => return Ok(None),
@@ -145,10 +150,10 @@ impl Trainer {
                         "start from a model of the same loss, classes and targets, or from zeros",
                     ));
                 }
-                objective.units.to_scaled(&model.parameters())
+                objective.units.to_scaled(&occupied.pick(model.parameters()))
             }
         };
-        objective.clear_inactive(&mut theta);
+        objective.coordinates.clear_inactive(&mut theta);
         for output in theta.chunks_mut(map.width()).filter(|_| self.definition.positive) {
             output[..map.width() - 1].iter_mut().for_each(|slope| *slope = slope.max(0.0));
         }

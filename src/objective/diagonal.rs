@@ -3,7 +3,7 @@
 use super::LinearObjective;
 use super::preconditioner::Factor;
 use crate::engine::cpu::Sample;
-use crate::problem::vector::{add_scaled, combined, dot, from_fn, update};
+use crate::problem::vector::{add_scaled, assign, combined, dot, from_fn};
 
 /// The sample's own centres of the columns. Around them, the intercept is independent of the slopes.
 pub(super) struct SampleCentres {
@@ -58,9 +58,7 @@ impl Diagonal {
 
 impl Factor for Diagonal {
     fn solve(&self, vector: &mut [f64]) {
-        update(self.centring.centre(vector), |own, piece| {
-            piece.iter_mut().zip(&self.inverses[own]).for_each(|(slope, by)| *slope *= by);
-        });
+        assign(self.centring.centre(vector), [&self.inverses], |slope, [inverse]| slope * inverse);
         self.centring.solve_intercept(vector);
     }
 }

@@ -114,7 +114,7 @@ impl Dual {
                 sums.iter().zip(&shared.scales).map(|(sum, &scale)| if scale > 0.0 { sum / scale } else { 0.0 });
             dual.moments.extend(slopes.chain([targets.iter().sum()]));
         }
-        objective.clear_inactive(&mut dual.moments);
+        objective.coordinates.clear_inactive(&mut dual.moments);
         Some(dual)
     }
 }

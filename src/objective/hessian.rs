@@ -203,7 +203,7 @@ impl Hessian {
             output.iter_mut().for_each(|entry| *entry *= scale);
         }
         objective.centre_classes(vector);
-        objective.clear_inactive(vector);
+        objective.coordinates.clear_inactive(vector);
     }
 }
 

@@ -5,7 +5,7 @@ use crate::Result;
 use crate::data::{Precision, Scaling};
 use crate::engine::cpu::{Gather, doubled_sums};
 use crate::engine::{Descent, Resident, Sums};
-use crate::problem::vector::{add_scaled, dot, sum, update};
+use crate::problem::vector::{add_scaled, dot, sum};
 use crate::problem::{Coordinates, Interruption, Iterate, Kink, Link, Penalty, Steps, Stop, StopRule, UpdateRule};
 
 /// The options that decide where the optimum is.
@@ -107,15 +107,6 @@ impl<'r, 'a> LinearObjective<'r, 'a> {
         pulls.fold(0.0, f64::max) * self.resident.task.rate_unit() * self.units.score_scale
     }
 
-    /// Sets the variables that have no effect to 0.
-    pub fn clear_inactive(&self, vector: &mut [f64]) {
-        for output in vector.chunks_mut(self.coordinates.width()) {
-            update(output, |own, piece| {
-                own.zip(piece).for_each(|(j, entry)| *entry = if self.coordinates.is_active(j) { *entry } else { 0.0 });
-            });
-        }
-    }
-
     /// Removes from `vector` any shift of all classes together, which changes no probability.
     pub fn centre_classes(&self, vector: &mut [f64]) {
         if self.resident.task.loss.link() == Link::Softmax {
@@ -137,7 +128,7 @@ impl<'r, 'a> LinearObjective<'r, 'a> {
             Link::Identity | Link::Log => {}
         }
         self.centre_classes(&mut theta);
-        self.clear_inactive(&mut theta);
+        self.coordinates.clear_inactive(&mut theta);
         theta
     }
 
@@ -151,7 +142,7 @@ impl<'r, 'a> LinearObjective<'r, 'a> {
     /// where the loss has a curvature of 1.
     pub fn rounding_floor(&self, output: usize, theta: &[f64]) -> f64 {
         let (map, task) = (&self.coordinates, &self.resident.task);
-        let slopes = sum(theta.len(), |own| own.map(|j| (map.gains[j] * theta[j]).powi(2)).sum());
+        let slopes = sum(&map.gains, theta, |gain, entry| (gain * entry).powi(2));
         let target = match task.outputs() > 1 && self.is_quadratic() {
             true => self.resident.survey.statistics.target_deviations[output] / self.units.score_scale,
             false => 1.0,
@@ -167,8 +158,9 @@ impl<'r, 'a> LinearObjective<'r, 'a> {
     /// `least` that the loss adds. If both are 0, a very small one is assumed.
     pub fn distance_bound(&self, gradient: &[f64], least: f64) -> f64 {
         let (penalties, width) = (&self.coordinates.penalties, self.coordinates.width());
-        let curvature = |j: usize| if penalties[j] + least > 0.0 { penalties[j] + least } else { 1e-8 };
-        let of_output = |slopes: &[f64]| sum(width - 1, |own| own.map(|j| slopes[j].powi(2) / curvature(j)).sum());
+        let gain =
+            |penalty: f64, slope: f64| slope * slope / if penalty + least > 0.0 { penalty + least } else { 1e-8 };
+        let of_output = |slopes: &[f64]| sum(&penalties[..width - 1], slopes, gain);
         gradient.chunks(width).map(of_output).sum::<f64>() / 2.0
     }
 
@@ -192,7 +184,7 @@ impl<'r, 'a> LinearObjective<'r, 'a> {
         let theta = self.units.to_scaled(model);
         let terms = sums.gradient.iter().zip(self.coordinates.penalties.iter().cycle()).zip(&theta);
         let mut gradient: Vec<f64> = terms.map(|((sum, penalty), theta)| sum / sums.weight + penalty * theta).collect();
-        self.clear_inactive(&mut gradient);
+        self.coordinates.clear_inactive(&mut gradient);
         self.record_values(&sums, &theta);
         gradient
     }

@@ -92,7 +92,7 @@ impl Preconditioner {
             const DAMPING: f64 = 1e-9;
             let Some(factor) = Cholesky::<f64>::damped(objective, &sample, DAMPING, 0.0) else { return diagonal };
             let mut unseen = synthetic::uniform(0, objective.coordinates.width());
-            objective.clear_inactive(&mut unseen);
+            objective.coordinates.clear_inactive(&mut unseen);
             for _ in 0..2 {
                 factor.solve(&mut unseen);
                 unseen.iter_mut().for_each(|entry| *entry *= DAMPING);
@@ -183,7 +183,7 @@ fn blind_direction(
         return None;
     }
     let mut direction = synthetic::uniform(seed, size);
-    objective.clear_inactive(&mut direction);
+    objective.coordinates.clear_inactive(&mut direction);
     // The second round removes the rounding errors of the first.
     for _ in 0..2 {
         let mut seen = direction.clone();

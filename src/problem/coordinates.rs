@@ -1,7 +1,7 @@
 //! The affine map from a solver's variables to an engine's parameters, and the penalty.
 
 use super::Kink;
-use super::vector::{dot, sum, update};
+use super::vector::{assign, dot, sum};
 use crate::data::zeros;
 
 /// Engines always work on standardised columns; a solver may descend in other units.
@@ -32,7 +32,7 @@ impl Coordinates {
         for ((theta, offset), output) in
             theta.chunks(self.width()).zip(&self.offsets).zip(parameters.chunks_mut(self.width()))
         {
-            update(output, |own, piece| own.zip(piece).for_each(|(j, out)| *out = self.gains[j] * theta[j]));
+            assign(output, [&self.gains, theta], |_, [gain, entry]| gain * entry);
             output[self.width() - 1] = dot(&self.shifts, theta) + offset;
         }
         parameters
@@ -46,8 +46,8 @@ impl Coordinates {
     /// The penalty on some or all outputs.
     pub fn penalty(&self, theta: &[f64]) -> f64 {
         let of_output = |theta: &[f64]| {
-            let smooth = sum(theta.len(), |own| own.map(|j| self.penalties[j] * theta[j] * theta[j]).sum());
-            smooth / 2.0 + sum(self.kinks.len(), |own| own.map(|j| self.kinks[j].value(theta[j])).sum())
+            let smooth = sum(&self.penalties, theta, |penalty, entry| penalty * entry * entry);
+            smooth / 2.0 + sum(&self.kinks, theta, |kink, entry| kink.value(entry))
         };
         theta.chunks(self.width()).map(of_output).sum()
     }
@@ -56,9 +56,9 @@ impl Coordinates {
     pub fn gradient(&self, theta: &[f64], sums: &[f64], weight: f64, gradient: &mut [f64]) {
         let width = self.width();
         for ((theta, sums), gradient) in theta.chunks(width).zip(sums.chunks(width)).zip(gradient.chunks_mut(width)) {
-            let loss = |j: usize| (self.gains[j] * sums[j] + self.shifts[j] * sums[width - 1]) / weight;
-            update(gradient, |own, piece| {
-                own.zip(piece).for_each(|(j, out)| *out = loss(j) + self.penalties[j] * theta[j])
+            let (sources, of_intercept) = ([&self.gains, sums, &self.shifts, &self.penalties, theta], sums[width - 1]);
+            assign(gradient, sources, move |_, [gain, sum, shift, penalty, entry]| {
+                (gain * sum + shift * of_intercept) / weight + penalty * entry
             });
         }
     }
@@ -72,6 +72,22 @@ impl Coordinates {
 
     /// Whether variable `j` of an output has any effect. A constant column's has none, nor has a missing intercept.
     pub fn is_active(&self, j: usize) -> bool {
-        (self.gains[j] != 0.0) | (self.shifts[j] != 0.0)
+        acts(self.gains[j], self.shifts[j])
     }
+
+    /// Sets the variables that have no effect to 0.
+    pub fn clear_inactive(&self, vector: &mut [f64]) {
+        for output in vector.chunks_mut(self.width()) {
+            assign(
+                output,
+                [&self.gains, &self.shifts],
+                |entry, [gain, shift]| if acts(gain, shift) { entry } else { 0.0 },
+            );
+        }
+    }
+}
+
+#[inline(always)]
+fn acts(gain: f64, shift: f64) -> bool {
+    (gain != 0.0) | (shift != 0.0)
 }

@@ -12,23 +12,47 @@ use crate::threads::Threads;
 
 const PIECE: usize = 1 << 18;
 
+/// Shorter vectors do not repay the choice of an instruction set.
+const LONG: usize = 64;
+
 /// Calls `change` with the positions and the entries of each piece of `vector`.
 #[inline(always)]
 pub(crate) fn update(vector: &mut [f64], change: impl Fn(Range<usize>, &mut [f64]) + Sync) {
-    if vector.len() <= PIECE {
+    if vector.len() < LONG {
         return change(0..vector.len(), vector);
     }
-    let pieces = (0..).step_by(PIECE).zip(vector.chunks_mut(PIECE));
-    Threads::map_on_lent(pieces, |(first, piece)| change(first..first + piece.len(), piece));
+    let of_piece =
+        |(first, piece): (usize, &mut [f64])| dispatch!(Level::new(), _ => change(first..first + piece.len(), piece));
+    if vector.len() <= PIECE {
+        return of_piece((0, vector));
+    }
+    Threads::map_on_lent((0..).step_by(PIECE).zip(vector.chunks_mut(PIECE)), of_piece);
 }
 
-/// The sum of what `part` gives for the pieces of `length` positions.
+/// The sum of `term` over pairs of elements, as far as the shorter goes. Its rounding is the same on every processor.
 #[inline(always)]
-pub(crate) fn sum(length: usize, part: impl Fn(Range<usize>) -> f64 + Sync) -> f64 {
-    if length <= PIECE {
-        return part(0..length);
+pub(crate) fn sum<A: Copy + Sync>(a: &[A], b: &[f64], term: impl Fn(A, f64) -> f64 + Sync) -> f64 {
+    const LANES: usize = 32;
+    let length = a.len().min(b.len());
+    let in_turn = |a: &[A], b: &[f64]| a.iter().zip(b).fold(0.0, |total, (&a, &b)| total + term(a, b));
+    if length < LONG {
+        return in_turn(a, b);
     }
-    Threads::map_on_lent((0..length).step_by(PIECE), |first| part(first..length.min(first + PIECE))).iter().sum()
+    let of_piece = |(a, b): (&[A], &[f64])| {
+        let ((a, a_rest), (b, b_rest)) = (a.as_chunks::<LANES>(), b.as_chunks::<LANES>());
+        let totals = dispatch!(Level::new(), _ => {
+            let mut totals = [0.0; LANES];
+            for (a, b) in a.iter().zip(b) {
+                (0..LANES).for_each(|lane| totals[lane] += term(a[lane], b[lane]));
+            }
+            totals
+        });
+        aview1(&totals).sum() + in_turn(a_rest, b_rest)
+    };
+    if length <= PIECE {
+        return of_piece((&a[..length], &b[..length]));
+    }
+    Threads::map_on_lent(a[..length].chunks(PIECE).zip(b[..length].chunks(PIECE)), of_piece).iter().sum()
 }
 
 pub(crate) fn from_fn(length: usize, entry: impl Fn(usize) -> f64 + Sync) -> Vec<f64> {
@@ -39,11 +63,31 @@ pub(crate) fn from_fn(length: usize, entry: impl Fn(usize) -> f64 + Sync) -> Vec
 
 /// `entry` of each pair of elements.
 pub(crate) fn combined(a: &[f64], b: &[f64], entry: impl Fn(f64, f64) -> f64 + Sync) -> Vec<f64> {
+    if a.len() <= PIECE {
+        return a.iter().zip(b).map(|(&a, &b)| entry(a, b)).collect();
+    }
     let mut vector = zeros(a.len().min(b.len()));
-    update(&mut vector, |own, piece| {
-        piece.iter_mut().zip(a[own.clone()].iter().zip(&b[own])).for_each(|(out, (&a, &b))| *out = entry(a, b));
-    });
+    assign(&mut vector, [a, b], |_, [a, b]| entry(a, b));
     vector
+}
+
+/// Sets each element of `out` to what `entry` makes of it and of the elements of `sources` beside it.
+#[inline(always)]
+pub(crate) fn assign<const N: usize>(
+    out: &mut [f64],
+    sources: [&[f64]; N],
+    entry: impl Fn(f64, [f64; N]) -> f64 + Sync,
+) {
+    update(
+        out,
+        #[inline(always)]
+        |own, piece| {
+            let sources = sources.map(|source| &source[own.start..][..piece.len()]);
+            for (at, out) in piece.iter_mut().enumerate() {
+                *out = entry(*out, std::array::from_fn(|k| sources[k][at]));
+            }
+        },
+    );
 }
 
 pub(crate) fn copy(a: &[f64]) -> Vec<f64> {
@@ -52,7 +96,7 @@ pub(crate) fn copy(a: &[f64]) -> Vec<f64> {
 
 pub(crate) fn dot(a: &[f64], b: &[f64]) -> f64 {
     assert_eq!(a.len(), b.len());
-    sum(a.len(), |own| aview1(&a[own.clone()]).dot(&aview1(&b[own])))
+    sum(a, b, |a, b| a * b)
 }
 
 pub(crate) fn norm(a: &[f64]) -> f64 {
@@ -63,11 +107,7 @@ pub(crate) fn norm(a: &[f64]) -> f64 {
 #[inline]
 pub(crate) fn add_scaled(a: &mut [f64], factor: f64, b: &[f64]) {
     let length = a.len().min(b.len());
-    update(&mut a[..length], |own, a| {
-        let pairs = a.iter_mut().zip(&b[own]);
-        let add = |(a, b): (&mut f64, &f64)| *a += factor * b;
-        if length < 64 { pairs.for_each(add) } else { dispatch!(Level::new(), _ => pairs.for_each(add)) }
-    });
+    assign(&mut a[..length], [b], move |a, [b]| a + factor * b);
 }
 
 /// `a - b`

@@ -49,7 +49,11 @@ impl Method for Lbfgs<'_> {
         let cautious = (0.1 * (1.0 + norm(&self.at.theta)) / norm(&direction)).min(1.0);
         let next = self.search(&direction, if scale.is_some() { 1.0 } else { cautious })?;
 
-        self.memory.push(difference(&next.theta, &self.at.theta), difference(&next.gradient, &self.at.gradient));
+        self.memory.push(
+            difference(&next.theta, &self.at.theta),
+            difference(&next.gradient, &self.at.gradient),
+            Memory::DEEPEST,
+        );
         let progress = Progress::between(&self.at, &next);
         self.at = next;
         Ok(Steps::judged(vec![progress], rule))

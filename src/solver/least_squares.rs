@@ -10,7 +10,7 @@ use crate::data::Precision;
 use crate::engine::DeviceKind;
 use crate::objective::sample::{Plan, sparse_factor_cost};
 use crate::objective::{LinearObjective, Objective, Preconditioner, evaluated};
-use crate::problem::vector::{add_scaled, copy, difference, dot, norm, update};
+use crate::problem::vector::{add_scaled, assign, copy, difference, dot, norm};
 use crate::problem::{Iterate, Progress, Steps, Stop, StopRule, Task};
 
 pub(crate) struct LeastSquares<'o, 'r, 'a> {
@@ -96,7 +96,7 @@ impl<'o, 'r, 'a> LeastSquares<'o, 'r, 'a> {
             if self.preconditioner.is_diagonal() {
                 // Along a flat valley, the gradient changes by less than its rounding over a short probe.
                 let stretch = (1e-3 * value.sqrt() / norm(&leg.direction)).max(1.0);
-                update(&mut leg.direction, |_, piece| piece.iter_mut().for_each(|entry| *entry *= stretch));
+                assign(&mut leg.direction, [], move |entry, []| entry * stretch);
             }
             add_scaled(end, 1.0, &leg.direction);
         }
@@ -115,14 +115,12 @@ impl<'o, 'r, 'a> LeastSquares<'o, 'r, 'a> {
                 for (now, end, by) in
                     [(theta, &end.theta[own.clone()], &direction), (gradient, &end.gradient[own], &change)]
                 {
-                    update(now, |own, piece| {
-                        own.zip(piece).for_each(|(j, now)| *now = end[j] + (length - 1.0) * by[j])
-                    });
+                    assign(now, [end, by], move |_, [end, by]| end + (length - 1.0) * by);
                 }
                 self.values[target] = (self.objective.values[target] - gain).max(0.0);
                 self.measured &= gain <= self.values[target];
                 leg.longest_step = leg.longest_step.max(length);
-                leg.memory.push(direction, change);
+                leg.memory.push(direction, change, Memory::depth(&self.objective.resident.task));
             }
         }
         (self.at.iteration, self.at.value) = (self.at.iteration + 1, self.values.iter().sum());

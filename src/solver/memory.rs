@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 
+use crate::problem::Task;
 use crate::problem::vector::{add_scaled, combined, copy, dot, product};
 
 struct Pair {
@@ -15,12 +16,24 @@ struct Pair {
 pub(super) struct Memory(VecDeque<Pair>);
 
 impl Memory {
-    /// Remembers a step, unless J did not curve upwards along it.
-    pub fn push(&mut self, step: Vec<f64>, change: Vec<f64>) {
+    /// The steps that are remembered where that costs next to nothing.
+    pub const DEEPEST: usize = 12;
+
+    /// Those worth remembering for `task`. Each costs four sweeps of the vectors a step, which for many
+    /// columns of few entries each is more than the passes that it may save.
+    pub fn depth(task: &Task<'_>) -> usize {
+        match task.width() > 4096 && task.data.x.is_sparse() && task.whole.is_none() {
+            true => (task.data.x.stored() / task.width() / 16).clamp(3, Self::DEEPEST),
+            false => Self::DEEPEST,
+        }
+    }
+
+    /// Remembers a step among the last `depth`, unless J did not curve upwards along it.
+    pub fn push(&mut self, step: Vec<f64>, change: Vec<f64>, depth: usize) {
         let curvature = dot(&step, &change);
         if curvature.is_normal() && curvature > 0.0 {
-            // Each pair costs four sweeps of the vectors a step, which for long ones rivals the pass that it may save.
-            self.0.truncate(((1 << 22) / step.len()).clamp(3, 12) - 1);
+            // Past the first three, pairs get 64 MiB.
+            self.0.truncate(((1 << 22) / step.len()).clamp(3, depth) - 1);
             self.0.push_front(Pair { step, change, curvature });
         }
     }
@@ -38,7 +51,7 @@ impl Memory {
     pub fn stiffen(&mut self, by: &[f64]) {
         for Pair { step, mut change, .. } in std::mem::take(&mut self.0).into_iter().rev() {
             add_scaled(&mut change, 1.0, &product(by, &step));
-            self.push(step, change);
+            self.push(step, change, Self::DEEPEST);
         }
     }
 

@@ -50,7 +50,7 @@ impl MiniBatch<'_, '_, '_> {
                     false => penalty * theta[at],
                 };
             }
-            self.objective.clear_inactive(gradient);
+            self.objective.coordinates.clear_inactive(gradient);
             map.add_kinks(theta, gradient);
             self.update.apply(self.at.iteration, theta, &mut velocity, gradient, &map.kinks);
         }

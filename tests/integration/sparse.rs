@@ -1,7 +1,13 @@
 //! Sparse rows give what the same numbers give in a dense matrix.
 
+use std::ops::ControlFlow;
+
 use approx::{assert_abs_diff_eq, assert_relative_eq};
-use downslope::{Dataset, Device, Error, Loss, Matrix, Model, Notice, Solver, Trainer};
+use downslope::diagnostics::verify;
+use downslope::{
+    Dataset, Device, Error, Init, Iteration, Loss, Matrix, Model, Notice, Path, Penalty, Search, Solver, Split,
+    StdErrors, Trainer,
+};
 use ndarray::{Array1, Array2, aview1};
 use proptest::prelude::*;
 use sprs::CsMat;
@@ -58,6 +64,16 @@ fn every_solver_takes_sparse_rows_on_every_engine() {
         check_equal(&problem, &trainer, devices(), 1e-8);
         check_equal(&problem, &trainer.clone().solver(Solver::Gd).l1(0.01), devices(), 1e-3);
         check_equal(&problem, &trainer.batch_size(50), vec![Device::Cpu], 1e-8);
+    }
+}
+
+#[test]
+fn any_number_of_classes_fits_as_on_dense_rows() {
+    // 31 takes a run of each length that the sparse kernels have, and 35 the longest twice.
+    for classes in [31, 35] {
+        let y = Array1::from_shape_fn(400, |row| (row % classes) as f64);
+        let problem = Problem { y, ..Problem::with_target(thinned(8, 400, 9, 0.8), 1.0) };
+        check_equal(&problem, &Trainer::new().loss(Loss::Multinomial).l2(0.01), vec![Device::Cpu], 1e-6);
     }
 }
 
@@ -125,6 +141,75 @@ fn fifty_thousand_columns_need_no_square_matrix() {
             assert!(fit.report.converged && bound < 1e-13 * fit.report.objective, "{bound:e}\n{}", fit.report);
         }
     }
+}
+
+/// Column `j` of `x` as column `7 + 5000 j` of 65,536, as a hash would leave it.
+fn hashed(x: &Array2<f64>) -> CsMat<f64> {
+    let mut wide = sprs::TriMat::new((x.nrows(), 1 << 16));
+    x.indexed_iter().filter(|own| *own.1 != 0.0).for_each(|((i, j), &value)| wide.add_triplet(i, 7 + 5000 * j, value));
+    wide.to_csr()
+}
+
+/// The values of those columns in each run of `width`, and any after the columns. All others must be 0.
+fn unhashed(values: &[f64], width: usize) -> Vec<f64> {
+    let is_used = |at: usize| at % width % 5000 == 7 && at % width < 45_000 || at % width == 1 << 16;
+    assert!((0..values.len()).all(|at| is_used(at) || values[at] == 0.0));
+    (0..values.len()).filter(|&at| is_used(at)).map(|at| values[at]).collect()
+}
+
+#[test]
+fn empty_columns_change_nothing() {
+    for loss in [Loss::Squared, Loss::Poisson, Loss::Multinomial] {
+        let problem = drawn(Problem::with_target(thinned(6, 300, 9, 0.8), 1.0), loss, 3, 1.0, 0.0);
+        let (x, compact) = (hashed(&problem.x), Dataset::new(problem.x.view(), problem.y.view()).unwrap());
+        let (data, trainer) = (dataset(&x, &problem), Trainer::new().loss(loss).l2(0.01));
+        for trainer in [trainer.clone(), trainer.clone().l1(0.01), trainer.clone().cv(Search::l2(3))] {
+            let [ours, expected] = [&data, &compact].map(|data| trainer.fit(data).unwrap().model);
+            for part in [Model::coefficients, Model::means, Model::deviations] {
+                assert_abs_diff_eq!(&unhashed(part(&ours), 1 << 16)[..], part(&expected), epsilon = 1e-8);
+            }
+            assert_abs_diff_eq!(ours.intercepts(), expected.intercepts(), epsilon = 1e-8);
+        }
+
+        let splits = [Split { train: (0..200).collect(), test: (200..300).collect() }];
+        let path = Path { penalties: vec![Penalty { l1: 0.0, l2: 0.1 }], against_sum: false };
+        let [ours, expected] =
+            [&data, &compact].map(|data| trainer.fit_paths(&mut trainer.load(data).unwrap(), &splits, &path).unwrap());
+        let parameters = unhashed(&ours[0][0].parameters, (1 << 16) + 1);
+        assert_abs_diff_eq!(&parameters[..], &expected[0][0].parameters[..], epsilon = 1e-8);
+
+        let first = trainer.fit(&data).unwrap();
+        let observer = |iteration: &Iteration<'_>| {
+            assert!(iteration.parameters.is_none());
+            ControlFlow::Continue(())
+        };
+        let again = trainer.init(Init::Model(first.model)).fit_observed(&data, observer).unwrap();
+        assert_relative_eq!(again.report.history[0], first.report.objective, max_relative = 1e-12);
+        assert!(verify(&data, loss, &devices()).unwrap().iter().all(|check| check.passed));
+    }
+}
+
+#[test]
+fn columns_keep_their_names_among_empty_ones() {
+    let mut x = thinned(7, 300, 9, 0.8);
+    let repeated = x.column(1).to_owned();
+    x.column_mut(4).assign(&repeated);
+    let mut problem = Problem::with_target(x, 1.0);
+    let fit = |problem: &Problem, trainer: Trainer| trainer.fit(&dataset(&hashed(&problem.x), problem));
+    let notices = fit(&problem, Trainer::new()).unwrap().report.notices;
+    assert_eq!(notices, [Notice::Collinear(vec!["c5008".into(), "c20008".into()])]);
+    let refusal = fit(&problem, Trainer::new().std_errors(StdErrors::Classical)).unwrap_err();
+    assert!(refusal.to_string().ends_with("not 65537"), "{refusal}");
+
+    problem.y =
+        problem.x.column(2).iter().zip(0..).map(|(&value, row)| f64::from(value == 0.0 && row % 2 == 0)).collect();
+    let notices = fit(&problem, Trainer::new().loss(Loss::Poisson)).unwrap().report.notices;
+    assert!(notices.contains(&Notice::Unbounded(vec!["c10008".into()])), "{notices:?}");
+
+    problem.x[(5, 3)] = f64::NAN;
+    assert_eq!(fit(&problem, Trainer::new()).unwrap_err().to_string(), "X[5, 15007] is NaN");
+    problem.x.fill(0.0);
+    assert_eq!(fit(&problem, Trainer::new()).unwrap().model.coefficients(), [0.0; 1 << 16]);
 }
 
 #[test]

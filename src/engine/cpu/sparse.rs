@@ -10,13 +10,28 @@ use super::{Cpu, Importance};
 use crate::data::{Centring, SparseRows, with_sparse, zeros};
 use crate::engine::Sums;
 use crate::problem::Task;
-use crate::problem::vector::{add_scaled, from_fn, sum, update};
+use crate::problem::vector::{add_scaled, assign, dot, update};
 use crate::threads::Threads;
 
 /// A column that is further from 0 than this many deviations is centred as it is read. Nearer ones lose three digits of sixteen.
 pub(super) const REACH: f64 = 1e3;
 /// The rows that are scored, and then read again from cache for the gradient.
 const HEIGHT: usize = 128;
+
+/// Evaluates `work` for runs of `N` outputs from `first` on, where `N` is a constant, so that a run stays in registers.
+macro_rules! for_runs_of_outputs {
+    ($outputs:expr, $first:ident, $N:ident => $work:block) => {
+        let mut $first = 0;
+        for_runs_of_outputs!($outputs, $first, $N => $work, 16, 8, 4, 2, 1);
+    };
+    ($outputs:expr, $first:ident, $N:ident => $work:block, $($size:literal),*) => {$(
+        while $first + $size <= $outputs {
+            const $N: usize = $size;
+            $work;
+            $first += $size;
+        }
+    )*};
+}
 
 /// Linear functions of sparse rows, with the implicit centres taken into their constants.
 pub(crate) struct Slopes {
@@ -29,13 +44,19 @@ impl Slopes {
     /// Each output's `slope` by each centred column, and its intercept.
     pub fn new(centring: &Centring<'_>, slope: impl Fn(usize, usize) -> f64 + Sync, mut intercepts: Vec<f64>) -> Self {
         let outputs = intercepts.len();
-        let by_column = match outputs {
-            1 => from_fn(centring.implicit.len(), |j| slope(0, j)),
-            _ => from_fn(centring.implicit.len() * outputs, |at| slope(at % outputs, at / outputs)),
-        };
-        for (output, constant) in intercepts.iter_mut().enumerate() {
-            let term = |j: usize| by_column[j * outputs + output] * centring.implicit[j];
-            *constant -= sum(centring.implicit.len(), |own| own.map(term).sum());
+        let mut by_column = zeros(centring.implicit.len() * outputs);
+        update(&mut by_column, |own, piece| {
+            let (mut output, mut j) = (own.start % outputs, own.start / outputs);
+            for out in piece {
+                *out = slope(output, j);
+                (output, j) = if output + 1 == outputs { (0, j + 1) } else { (output + 1, j) };
+            }
+        });
+        if let [constant] = &mut intercepts[..] {
+            *constant -= dot(&centring.implicit, &by_column);
+        } else {
+            let terms = by_column.chunks(outputs).zip(&*centring.implicit);
+            terms.for_each(|(slopes, centre)| add_scaled(&mut intercepts, -centre, slopes));
         }
         Self { by_column, constants: intercepts }
     }
@@ -54,8 +75,15 @@ impl Slopes {
             let rest: f64 = indices.iter().zip(values).map(|(&j, &value)| term(j.into(), value.into())).sum();
             *score = (sums[0] + sums[1]) + (sums[2] + sums[3]) + rest;
         } else {
-            scores.fill(0.0);
-            source.row(row).for_each(|(j, value)| add_scaled(scores, value, &self.by_column[j * scores.len()..]));
+            let (entries, outputs) = (source.row(row), scores.len());
+            for_runs_of_outputs!(outputs, first, N => {
+                let mut sums = [0.0; N];
+                for (j, value) in entries.clone() {
+                    let slopes = &self.by_column[j * outputs + first..][..N];
+                    sums = std::array::from_fn(|k| sums[k] + value * slopes[k]);
+                }
+                scores[first..][..N].copy_from_slice(&sums);
+            });
         }
     }
 }
@@ -66,7 +94,16 @@ pub(super) fn scatter(source: &mut impl SparseRows, row: usize, residuals: &[f64
     match *residuals {
         [0.0] => {}
         [residual] => source.row(row).for_each(|(j, value)| sums[j] += residual * value),
-        _ => source.row(row).for_each(|(j, value)| add_scaled(&mut sums[j * residuals.len()..], value, residuals)),
+        _ => {
+            let (entries, outputs) = (source.row(row), residuals.len());
+            for_runs_of_outputs!(outputs, first, N => {
+                let residuals: [f64; N] = std::array::from_fn(|k| residuals[first + k]);
+                for (j, value) in entries.clone() {
+                    let sums = &mut sums[j * outputs + first..][..N];
+                    (0..N).for_each(|k| sums[k] += value * residuals[k]);
+                }
+            });
+        }
     }
 }
 
@@ -133,8 +170,11 @@ pub(super) fn pass(
     let (sums, by_column) = (parts.into_iter().reduce(Sums::plus).expect("there is a job"), &by_column[0]);
     let mut gradient = zeros(outputs * width);
     for (output, (gradient, &residuals)) in gradient.chunks_mut(width).zip(&sums.gradient).enumerate() {
-        let slope = |j: usize| (by_column[j * outputs + output] - centring.implicit[j] * residuals) / units.scales[j];
-        update(&mut gradient[..width - 1], |own, piece| own.zip(piece).for_each(|(j, out)| *out = slope(j)));
+        let slopes = &mut gradient[..width - 1];
+        slopes.iter_mut().zip(by_column[output..].iter().step_by(outputs)).for_each(|(slope, &sum)| *slope = sum);
+        assign(slopes, [&centring.implicit, &units.scales], move |sum, [centre, scale]| {
+            (sum - centre * residuals) / scale
+        });
         gradient[width - 1] = residuals;
     }
     Sums { gradient, ..sums }

@@ -8,7 +8,7 @@ use crate::Result;
 use crate::data::Precision;
 use crate::objective::sample::{Plan, factor_cost, sparse_factor_cost};
 use crate::objective::{Curvature, Form, Hessian, LinearObjective, RowProducts, Span};
-use crate::problem::vector::{dot, update};
+use crate::problem::vector::{assign, dot};
 use crate::problem::{Caution, Iterate, Task};
 use crate::solver::memory::Memory;
 
@@ -189,9 +189,7 @@ impl Local {
                 let scale = if hessian.form == Form::Whole { None } else { self.memory.scale(apply) };
                 let direction = self.memory.direction(smooth, |vector| {
                     apply(vector);
-                    scale.iter().for_each(|scale| {
-                        update(vector, |_, piece| piece.iter_mut().for_each(|entry| *entry *= scale))
-                    });
+                    scale.iter().for_each(|&scale| assign(vector, [], move |entry, []| entry * scale));
                 });
                 Proposal { gain: dot(smooth, &direction).abs() / 2.0, direction, wants_more: false }
             }

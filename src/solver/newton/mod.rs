@@ -8,6 +8,7 @@ mod local;
 use local::Local;
 
 use super::line_search::Line;
+use super::memory::Memory;
 use super::{Accuracy, Method};
 use crate::Result;
 use crate::data::{Precision, zeros};
@@ -185,7 +186,7 @@ impl<'o, 'r, 'a> Newton<'o, 'r, 'a> {
             self.caution.blur =
                 self.local.curvature.reach(self.objective, &step).max(self.caution.blur / 4.0).max(1e-300);
         }
-        self.local.memory.push(step, difference(&smooth, &self.smooth));
+        self.local.memory.push(step, difference(&smooth, &self.smooth), Memory::depth(&task));
         (self.at.theta, self.smooth) = (theta, smooth);
         self.settle(value);
         Ok(if self.at.theta == from { 0.0 } else { length })
