@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use serde_json::json;
 
 use super::Status;
+use super::allocator::keep_freed_memory;
 use super::input::Format;
 use super::output::{print, print_json, printable};
 use super::predict::Inputs;
@@ -33,6 +34,7 @@ pub struct Arguments {
 }
 
 pub fn run(Arguments { inputs, target, target_file, weights, json, format }: &Arguments) -> anyhow::Result<Status> {
+    keep_freed_memory();
     let model = Model::load(&inputs.model)?;
     let (loss, count) = (model.loss(), model.schema().targets.len());
     let mut numbers = if target.is_empty() { model.schema().targets.clone() } else { target.clone() };

@@ -1,5 +1,6 @@
 //! The command line: it parses, calls the library, and presents. The Python package runs it too.
 
+mod allocator;
 mod bench;
 mod coefficients;
 mod devices;

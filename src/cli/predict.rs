@@ -4,6 +4,7 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use super::Status;
+use super::allocator::keep_freed_memory;
 use super::input::{Format, check_outputs};
 use super::output::{say, spreadsheet_safe};
 use crate::atomic::write_file;
@@ -51,6 +52,7 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments) -> anyhow::Result<Status> {
+    keep_freed_memory();
     let inputs = &arguments.inputs;
     check_outputs(&arguments.output, inputs.data.iter().chain([&inputs.model]))?;
     let model = Model::load(&inputs.model)?;
@@ -90,7 +92,7 @@ fn write(arguments: &Arguments, model: &Model, out: &mut dyn Write, name: &std::
     let mut header = Some(keep.iter().map(|name| spreadsheet_safe(name).into_owned()).chain(results.clone()));
 
     let request = Request { texts: keep.clone(), unseen: inputs.unseen, ..Request::default() };
-    let (mut number, mut values) = (Vec::new(), Vec::new());
+    let (mut number, mut values) = (zmij::Buffer::new(), Vec::new());
     let applied = apply(model, &inputs.data, &format.options(inputs.threads), &request, |row| {
         header.take().into_iter().try_for_each(|header| csv.write_record(header)).map_err(failed)?;
         row.texts.iter().try_for_each(|text| csv.write_field(&*spreadsheet_safe(text))).map_err(failed)?;
@@ -104,11 +106,7 @@ fn write(arguments: &Arguments, model: &Model, out: &mut dyn Write, name: &std::
         // The earlier of two classes has the opposite score.
         values.extend((schema.classes.len() > outputs).then(|| -scores[0]).iter().chain(scores));
         values.chunks_mut(outputs).for_each(|scores| model.loss().respond(scores));
-        for value in &values {
-            number.clear();
-            write!(number, "{value:?}").map_err(Error::writing(name))?;
-            csv.write_field(&number).map_err(failed)?;
-        }
+        values.iter().try_for_each(|&value| csv.write_field(number.format(value))).map_err(failed)?;
         csv.write_record(None::<&[u8]>).map_err(failed)
     })?;
     header.into_iter().try_for_each(|header| csv.write_record(header)).map_err(failed)?;

@@ -1,5 +1,6 @@
 //! Scoring raw columns: gaps and levels are resolved without building one-hot features.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap};
 
 use super::levels::{MISSING, canonical};
@@ -101,18 +102,20 @@ impl<'m> Scorer<'m> {
         let (schema, rows, columns) = (self.model.schema(), batch.cells.len() / width, self.terms.len());
         let (fill, outputs) = (schema.conventions.fill, self.model.outputs());
         let column = |j: usize| batch.cells.iter().skip(j).step_by(width);
-        let mut cells = Vec::with_capacity(rows * columns);
-        batch.cells.chunks(width).for_each(|row| cells.extend_from_slice(&row[..columns]));
+        let mut cells = Cow::Borrowed(&batch.cells[..]);
+        if width > columns {
+            cells = Vec::from_iter(batch.cells.chunks(width).map(|row| &row[..columns])).concat().into();
+        }
         let mut complete = vec![true; rows];
         batch.blank_rows.iter().for_each(|&row| complete[row] = false);
         if !batch.gaps.is_empty() || !batch.blank_rows.is_empty() {
-            for (cells, complete) in cells.chunks_mut(columns).zip(&mut complete) {
+            for (cells, complete) in cells.to_mut().chunks_mut(columns).zip(&mut complete) {
                 for (cell, term) in cells.iter_mut().zip(&self.terms).filter(|(cell, _)| cell.is_nan()) {
                     (*cell, *complete) = (term.mean, *complete && fill);
                 }
             }
         }
-        let (x, mut scores) = (Matrix::new(cells.into(), rows, columns, Order::RowMajor), vec![0.0; rows * outputs]);
+        let (x, mut scores) = (Matrix::new(cells, rows, columns, Order::RowMajor), vec![0.0; rows * outputs]);
         scores_into(&x, &self.slopes, self.model.intercepts(), self.threads, &mut scores)?;
 
         if let Some(base) = self.index_base {
