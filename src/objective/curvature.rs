@@ -6,9 +6,9 @@ use faer::Mat;
 
 use super::{GramSource, LinearObjective, sample};
 use crate::Result;
-use crate::data::{Precision, zero_matrix};
+use crate::data::{Precision, matrix_of, zero_matrix};
 use crate::engine::Resident;
-use crate::engine::cpu::{Importance, Sample};
+use crate::engine::cpu::{Importance, Moments, Sample};
 use crate::problem::{Caution, Loss, Task};
 
 /// The rows that are watched for changes of the curvature.
@@ -135,6 +135,14 @@ impl Curvature {
         self.weighted(|i| of_row(i).sum::<f64>() / self.outputs as f64)
     }
 
+    /// Those of the columns, under the curvature of each output.
+    pub fn moments(&self, objective: &LinearObjective<'_, '_>) -> Vec<Moments> {
+        let Sample { rows, factors } = &self.sample;
+        let weight = |i: usize, k: usize| factors[i].powi(2) * self.values[i * self.outputs + k].max(self.least[k]);
+        let weights = matrix_of(rows.len(), self.outputs, weight);
+        Moments::of(objective.resident.cpu.threads, &objective.gather(), rows, weights.as_ref())
+    }
+
     /// The Hessian of the loss by the variables of `outputs`, which are classes if they are several.
     pub fn hessian(&self, source: &GramSource<'_>, outputs: Range<usize>) -> Option<Mat<f64>> {
         if outputs.len() == 1 {
@@ -228,7 +236,7 @@ impl Curvature {
 }
 
 pub(super) fn missing_variances(objective: &LinearObjective<'_, '_>, sample: &Sample) -> Vec<(usize, f64)> {
-    let (sums, squares) = objective.moments(sample);
+    let Moments { sums, squares } = objective.moments(sample);
     let (weight, gains) = (squares[squares.len() - 1], &objective.coordinates.gains);
     let seen = |j: usize| squares[j] - sums[j] * sums[j] / weight;
     (0..gains.len() - 1).map(|j| (j, gains[j].powi(2))).filter(|&(j, whole)| seen(j) < whole / 20.0).collect()

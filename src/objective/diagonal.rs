@@ -2,7 +2,7 @@
 
 use super::LinearObjective;
 use super::preconditioner::Factor;
-use crate::engine::cpu::Sample;
+use crate::engine::cpu::Moments;
 use crate::problem::vector::{add_scaled, assign, combined, dot, from_fn};
 
 /// The sample's own centres of the columns. Around them, the intercept is independent of the slopes.
@@ -14,8 +14,7 @@ pub(super) struct SampleCentres {
 
 impl SampleCentres {
     /// The centring, and each column's weighted sum of squares around its centre.
-    pub fn of(objective: &LinearObjective<'_, '_>, sample: &Sample) -> (Self, Vec<f64>) {
-        let (sums, squares) = objective.moments(sample);
+    pub fn of(objective: &LinearObjective<'_, '_>, Moments { sums, squares }: Moments) -> (Self, Vec<f64>) {
         let (columns, map) = (sums.len() - 1, &objective.coordinates);
         let weight = squares[columns].max(f64::MIN_POSITIVE);
         let mean = |j: usize| if map.is_active(j) && map.is_active(columns) { sums[j] / weight } else { 0.0 };
@@ -45,8 +44,8 @@ pub(super) struct Diagonal {
 }
 
 impl Diagonal {
-    pub fn new(objective: &LinearObjective<'_, '_>, sample: &Sample, missing: &[(usize, f64)]) -> Self {
-        let (centring, mut spreads) = SampleCentres::of(objective, sample);
+    pub fn new(objective: &LinearObjective<'_, '_>, moments: Moments, missing: &[(usize, f64)]) -> Self {
+        let (centring, mut spreads) = SampleCentres::of(objective, moments);
         missing.iter().for_each(|&(j, variance)| spreads[j] += centring.weight * variance);
         let least = 1e-6 * centring.weight;
         let inverses = combined(&spreads, &objective.coordinates.penalties, |spread, penalty| {

@@ -86,7 +86,7 @@ impl Dual {
         for (row, factor) in sample.rows.iter().zip(&sample.factors) {
             factors[shared.rows.binary_search(row).ok()?] = slackening * factor;
         }
-        let centring = SampleCentres::of(objective, sample).0;
+        let centring = SampleCentres::of(objective, objective.moments(sample)).0;
         let (centres, mut along) = (product(&centring.means, &shared.scales), vec![0.0; count]);
         multiply(shared.z(), &centres, &mut along);
         let square = dot(&centres, &centres);

@@ -80,8 +80,7 @@ impl Hessian {
         precision: Precision,
         span: Option<&Span>,
     ) -> Option<Self> {
-        let (outputs, width) = (curvature.means.len(), objective.coordinates.width());
-        let basis = span.and_then(|span| span.basis.clone());
+        let (outputs, basis) = (curvature.means.len(), span.and_then(|span| span.basis.clone()));
         let source = GramSource { basis: basis.as_deref().map(Mat::as_ref), ..curvature.source(objective, precision) };
         let grams = match form {
             Form::Whole => vec![curvature.hessian(&source, 0..outputs)?],
@@ -97,11 +96,9 @@ impl Hessian {
         let suits_f32 = precision == Precision::F32 && basis.is_none();
         let mut hessian = Self { form, suits_f32, grams, basis, factors: Vec::new(), scales };
         if form == Form::Diagonal {
-            let diagonal = |output| {
-                Box::new(Diagonal::new(objective, &curvature.of_output(output, width), &curvature.missing))
-                    as Box<dyn Factor>
-            };
-            (hessian.factors, hessian.suits_f32) = ((0..outputs).map(diagonal).collect(), false);
+            let diagonal = |moments| Box::new(Diagonal::new(objective, moments, &curvature.missing)) as Box<dyn Factor>;
+            (hessian.factors, hessian.suits_f32) =
+                (curvature.moments(objective).into_iter().map(diagonal).collect(), false);
             return Some(hessian);
         }
         hessian

@@ -1,8 +1,11 @@
 //! The linear objective on a few chosen rows, in `f64` on the CPU.
 
+use faer::MatRef;
+
 use super::{GramSource, LinearObjective};
 use crate::data::Precision;
-use crate::engine::cpu::{Block, Functions, Gather, Sample, moments};
+use crate::engine::cpu::{Block, Functions, Gather, Moments, Sample};
+use crate::problem::vector::product;
 use crate::problem::{Loss, Task};
 
 impl LinearObjective<'_, '_> {
@@ -59,9 +62,11 @@ impl LinearObjective<'_, '_> {
         (scores, values)
     }
 
-    /// The weighted sums of the columns of `sample`, and of their squares. The last column is the intercept's.
-    pub fn moments(&self, sample: &Sample) -> (Vec<f64>, Vec<f64>) {
-        moments(self.resident.cpu.threads, &self.gather(), sample)
+    /// Those of the columns of `sample`.
+    pub fn moments(&self, sample: &Sample) -> Moments {
+        let weights = product(&sample.factors, &sample.factors);
+        let weights = MatRef::from_column_major_slice(&weights, sample.rows.len(), 1);
+        Moments::of(self.resident.cpu.threads, &self.gather(), &sample.rows, weights).remove(0)
     }
 
     /// Whether the Hessian is the same everywhere.

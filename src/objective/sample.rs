@@ -2,7 +2,8 @@
 
 use rand::RngExt;
 
-use crate::data::synthetic;
+use super::LinearObjective;
+use crate::data::{Precision, synthetic};
 use crate::engine::Resident;
 use crate::engine::cpu::{Importance, Sample};
 use crate::problem::Task;
@@ -59,6 +60,18 @@ pub(crate) fn sparse_factor_cost(task: &Task<'_>, columns: usize) -> Option<f64>
     let entries = x.stored().max(200_000) as f64;
     let a_row = (x.stored() as f64 / x.rows() as f64).min(size);
     x.is_sparse().then(|| a_row / 4.0 + size.powi(3) / 3.0 / (FLOPS_AN_ENTRY * entries))
+}
+
+/// For few dense rows of many columns: what so many `factors` would cost, in passes, if a
+/// diagonal may well need fewer. That takes an l2 penalty, which alone bounds how far it is from the optimum.
+pub(crate) fn dense_factors_cost(objective: &LinearObjective<'_, '_>, factors: f64) -> Option<usize> {
+    let task = &objective.resident.task;
+    let (x, has_ridge) =
+        (&task.data.x, objective.definition.penalty.l2 > 0.0 && objective.coordinates.kinks.is_empty());
+    // The products of far fewer rows than columns are always in `f64`.
+    let widening = if 2 * x.rows() < x.columns() && x.precision() == Precision::F32 { 2.0 } else { 1.0 };
+    let passes = factors * widening * factor_cost(task, x.rows(), x.columns());
+    (has_ridge && !x.is_sparse() && x.rows() <= 4 * x.columns() && passes > 60.0).then_some(passes as usize)
 }
 
 /// Whether the rows are sparse, and too many to fill in for a QR. Collinear columns are then damped instead.

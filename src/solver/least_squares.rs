@@ -4,11 +4,12 @@
 //! share the factor and the passes; in all else each is a fit of its own.
 
 use super::memory::Memory;
+use super::pace::Pace;
 use super::{Accuracy, Method};
 use crate::Result;
 use crate::data::Precision;
 use crate::engine::DeviceKind;
-use crate::objective::sample::{Plan, sparse_factor_cost};
+use crate::objective::sample::{Plan, dense_factors_cost, sparse_factor_cost};
 use crate::objective::{LinearObjective, Objective, Preconditioner, evaluated};
 use crate::problem::vector::{add_scaled, assign, copy, difference, dot, norm};
 use crate::problem::{Iterate, Progress, Steps, Stop, StopRule, Task};
@@ -38,6 +39,7 @@ struct Leg {
     longest_step: f64,
     /// The lowest estimate of the distance so far, and the step that gave it.
     best: Option<(f64, usize)>,
+    pace: Pace,
     /// Whether a step found no curvature, which only rounding can cause.
     lost: bool,
 }
@@ -72,7 +74,13 @@ impl<'o, 'r, 'a> LeastSquares<'o, 'r, 'a> {
         theta: Option<Vec<f64>>,
         seed: u64,
     ) -> Result<Self> {
-        let (plan, width) = (Self::plan(&objective.resident.task, accuracy), objective.coordinates.width());
+        let (task, width) = (&objective.resident.task, objective.coordinates.width());
+        let plan = match dense_factors_cost(objective, 1.0) {
+            Some(cost) if accuracy < Accuracy::Direct && Preconditioner::can_factor(&task.data) => {
+                Plan { rows: 0, passes: cost / 2 }
+            }
+            _ => Self::plan(task, accuracy),
+        };
         let precision = if accuracy >= Accuracy::Direct { Precision::F64 } else { Precision::F32 };
         let preconditioner = Preconditioner::new(objective, plan.rows, precision, seed);
         // On the CPU a pass in f64 costs little more, so f32 is used only where it can finish.
@@ -137,7 +145,6 @@ impl<'o, 'r, 'a> LeastSquares<'o, 'r, 'a> {
             *leg.best.insert(leg.best.filter(|best| best.0 <= estimate).unwrap_or((estimate, leg.steps)));
         // With only a diagonal, the gradient's length rises and falls on the way.
         let is_stuck = leg.lost || leg.steps >= best_step + if is_diagonal { 500 } else { 4 };
-        let is_slow = self.can_enlarge() && leg.steps > 2 * self.plan.passes + 4;
 
         let single = self.objective.precision == Precision::F32;
         let tolerance = if single { Accuracy::Single } else { self.accuracy }.tolerance();
@@ -146,6 +153,9 @@ impl<'o, 'r, 'a> LeastSquares<'o, 'r, 'a> {
             false => 3.0 * leg.longest_step.max(1.0) * estimate,
         };
         let (allowed, floor) = (tolerance * value, self.objective.rounding_floor(target, &self.at.theta[own]));
+        let (limit, is_bounded) = (2 * self.plan.passes + 4, is_diagonal && self.objective.definition.penalty.l2 > 0.0);
+        let is_slow =
+            self.can_enlarge() && (leg.steps > limit || is_bounded && leg.pace.is_too_slow(distance / allowed, limit));
         let single_is_enough =
             self.accuracy == Accuracy::Single && self.preconditioner.suits_f32 && floor <= allowed / 2.0;
         let stop = if distance <= allowed {

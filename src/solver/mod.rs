@@ -9,6 +9,7 @@ mod line_search;
 mod memory;
 mod minibatch;
 mod newton;
+mod pace;
 pub(crate) mod step_size;
 
 use std::ops::ControlFlow;

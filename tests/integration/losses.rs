@@ -200,6 +200,21 @@ fn far_more_columns_than_rows_reach_the_optimum_of_every_loss() {
 }
 
 #[test]
+fn few_rows_of_many_columns_reach_the_optimum_with_or_without_a_factor() {
+    let weights = Some(Array1::from_shape_fn(300, |row| (row % 4) as f64));
+    // The diagonal suffices for the first, and would take thousands of passes on the second.
+    let spreads = Array1::geomspace(1.0, 1e-3, 100).unwrap();
+    for (x, l2) in [(normal(1, 300, 1200), 1.0), ((normal(1, 300, 100) * spreads).dot(&normal(2, 100, 1200)), 1e-4)] {
+        for loss in [Loss::Squared, Loss::Logistic, Loss::Poisson] {
+            let base = Problem { weights: weights.clone(), ..Problem::with_target(x.clone(), 1.0) }.single();
+            check(&drawn(base, loss, 1, 1.0, 0.0), &Trainer::new().loss(loss).l2(l2), 80);
+        }
+    }
+    let classes = drawn(Problem::with_target(normal(1, 400, 400), 1.0), Loss::Multinomial, 3, 1.0, 0.0);
+    check(&classes, &Trainer::new().loss(Loss::Multinomial).l2(0.1), 80);
+}
+
+#[test]
 fn the_noise_of_a_gpu_on_nearly_equal_columns_does_not_keep_a_fit_going() {
     let base = Problem::with_target(normal(1, 200, 300) * 1e-3 + normal(2, 200, 1), 0.5).single();
     check(&drawn(base, Loss::Logistic, 1, 1.0, 0.0), &Trainer::new().loss(Loss::Logistic).l2(1e-6), 25);

@@ -1,13 +1,12 @@
-//! Products with chosen rows, and their moments. Dense rows are copied into blocks; sparse ones are never filled in.
+//! Products with chosen rows. Dense rows are copied into blocks; sparse ones are never filled in.
 
 use faer::linalg::matmul::matmul;
 use faer::{Accum, MatMut, MatRef, Par};
 
 use super::sparse::{self, Slopes};
-use super::{Block, Gather, Run, Sample};
+use super::{Block, Gather};
 use crate::data::with_sparse;
 use crate::problem::vector::add_scaled;
-use crate::threads::Threads;
 
 /// Linear functions of the rows that a [`Gather`] reads.
 pub(crate) struct Functions<'g> {
@@ -79,42 +78,10 @@ impl<'g> Functions<'g> {
 
 /// faer's products leave the wide registers in use. Until they are cleared, Intel's processors take ten
 /// times as long over scalar code that calls `exp` or `ln`.
-fn clear_upper_halves() {
+pub(super) fn clear_upper_halves() {
     #[cfg(target_arch = "x86_64")]
     if is_x86_feature_detected!("avx") {
         // SAFETY: the processor has this instruction.
         unsafe { std::arch::x86_64::_mm256_zeroupper() }
     }
-}
-
-/// The weighted sums of the columns of a `sample`, and of their squares. The last column is the intercept's.
-pub(crate) fn moments(threads: Threads, gather: &Gather<'_>, sample: &Sample) -> (Vec<f64>, Vec<f64>) {
-    let (x, width, count) = (&gather.data.x, gather.width(), sample.rows.len());
-    let jobs = if x.is_sparse() { sparse::job_count(x.stored() / x.rows() * count, width) } else { 8 };
-    let height = count.div_ceil(jobs).max(64);
-    let parts = threads.map(sample.whole().chunks(height), |run| {
-        if let Some(centring) = &gather.centring {
-            let weighted = run.rows.iter().zip(run.factors).map(|(&row, factor)| (row, factor * factor));
-            return with_sparse!(x, centring, source => sparse::moments(source, weighted, width));
-        }
-        let (mut block, mut sums) = (Block::<f64>::default(), vec![[0.0; 2]; width]);
-        for Run { rows, factors } in run.chunks(16) {
-            gather.fill(rows, factors, &mut block);
-            for (row, factor) in block.matrix().row_iter().zip(factors) {
-                for ([sum, square], value) in sums.iter_mut().zip(row.iter()) {
-                    (*sum, *square) = (*sum + factor * value, *square + value * value);
-                }
-            }
-        }
-        sums.into_flattened()
-    });
-    let mut both = sparse::total(threads, parts);
-    both.resize(2 * width, 0.0);
-    let pairs = both.as_chunks::<2>().0.iter();
-    let Some(centring) = &gather.centring else { return pairs.map(|&pair| pair.into()).unzip() };
-    let weight = crate::problem::vector::dot(&sample.factors, &sample.factors);
-    let centred = |((&[sum, square], centre), by): ((&[f64; 2], &f64), &f64)| {
-        ((sum - centre * weight) * by, (square - centre * (2.0 * sum - centre * weight)).max(0.0) * by * by)
-    };
-    pairs.zip(&*centring.implicit).zip(&gather.inverse_scales).map(centred).chain([(weight, weight)]).unzip()
 }

@@ -25,7 +25,7 @@ macro_rules! for_runs_of_outputs {
         for_runs_of_outputs!($outputs, $first, $N => $work, 16, 8, 4, 2, 1);
     };
     ($outputs:expr, $first:ident, $N:ident => $work:block, $($size:literal),*) => {$(
-        while $first + $size <= $outputs {
+        while $outputs - $first >= $size {
             const $N: usize = $size;
             $work;
             $first += $size;

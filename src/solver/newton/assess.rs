@@ -1,8 +1,9 @@
-//! After each step: whether the sample and the precision still serve, and whether the fit is done.
+//! Before each step: whether the precision still serves, and whether the fit is done.
 
 use std::f64::consts::LN_2;
 
 use super::Newton;
+use super::course::Leg;
 use crate::Result;
 use crate::data::Precision;
 use crate::engine::DeviceKind;
@@ -11,109 +12,7 @@ use crate::problem::vector::norm;
 use crate::problem::{Link, Stop, StopRule};
 use crate::solver::Accuracy;
 
-/// The steps since the sample or the precision last changed.
-#[derive(Default)]
-pub(super) struct Leg {
-    steps: usize,
-    is_rough: bool,
-    /// The lowest gain expected so far, and the steps since either that or J clearly fell.
-    best: Option<f64>,
-    idle: usize,
-    /// Whether a search found no lower point, which only rounding can cause.
-    is_lost: bool,
-}
-
-impl Leg {
-    pub fn new(is_rough: bool) -> Self {
-        Self { is_rough, ..Self::default() }
-    }
-
-    /// For a sample that was drawn at some earlier point.
-    pub fn after_steps() -> Self {
-        Self { steps: 1, ..Self::default() }
-    }
-}
-
-/// What is known of the end of the fit.
-#[derive(Default)]
-pub(super) struct Ending {
-    /// The gains expected of the last few steps.
-    recent: Vec<f64>,
-    /// The steps left for the last digits of a small problem that has kept the promise.
-    polish: Option<usize>,
-    /// Whether the sample was drawn anew because steps led nowhere.
-    has_retried: bool,
-    pub is_escaping: bool,
-}
-
 impl Newton<'_, '_, '_> {
-    /// Draws a new sample if the step just taken shows a need.
-    pub(super) fn review(&mut self, length: f64, value_before: f64) -> Result<()> {
-        let leg = &mut self.leg;
-        (leg.steps, leg.is_lost) = (leg.steps + 1, length == 0.0);
-        // Without a penalty J may creep down for ever, and in `f32` it seems to.
-        let is_sure = self.objective.precision == Precision::F64 && !self.objective.definition.penalty.is_zero();
-        let clear_fall = if is_sure { 1e-9 } else { 1e-5 };
-        leg.idle = if self.at.value < value_before * (1.0 - clear_fall) { 0 } else { leg.idle + 1 };
-        self.ending.recent.insert(0, self.proposal.gain);
-        self.ending.recent.truncate(2);
-        let steps = leg.steps;
-        if self.ending.polish.is_some() {
-            return Ok(());
-        }
-        if !self.local.is_slow
-            && self.local.form() != Form::Whole
-            && self.at.iteration > (2 * self.local.passes + 4).max(self.local.cost as usize / 3)
-        {
-            self.local.is_slow = true;
-            return self.rebuild(false);
-        }
-        if self.objective.is_quadratic() && steps <= 2 * self.local.passes + 4 {
-            return Ok(());
-        }
-        let has_overshot = length < 0.2 && self.local.damping < 1.0 && self.proposal.gain > 1e-11 * self.at.value;
-        if has_overshot && !self.objective.is_quadratic() {
-            // A fit that has needed damping all along needs only a little more.
-            let least = if self.local.is_slow && self.local.damping > 0.0 && self.caution.blur == 0.0 {
-                0.0
-            } else {
-                1.0 / 16.0
-            };
-            // Where damping has not helped, the sample is at fault too.
-            self.local.enlargements += i32::from(self.local.damping > 0.0 && self.can_enlarge());
-            self.caution.damping = (8.0 * self.local.damping).clamp(least, 1.0);
-            self.local.memory.clear();
-            return self.rebuild(false);
-        }
-        self.caution.damping /= if length < 1.0 { 1.0 } else { 2.0 };
-        let drift = self.local.curvature.drift(self.objective, &self.at.theta, self.caution);
-        // Drift goes by the rows of most curvature, and misses a direction that only the others hold.
-        let is_slow = steps > 2 * self.local.passes + 4 && (drift > 0.0 || self.can_enlarge());
-        let is_cheap =
-            self.accuracy == Accuracy::LastDigit && self.local.form() == Form::Whole && self.at.theta.len() <= 32;
-        let is_overdamped = self.local.damping > (4.0 * self.caution.damping).max(1e-7) && self.caution.blur == 0.0;
-        let is_outdated =
-            drift > if is_cheap { 0.02 } else { 0.25 } || self.leg.is_rough && drift < 0.1 || is_overdamped;
-        // Steps that a penalty keeps safe may be cheaper than a better model would be.
-        let is_due =
-            self.objective.definition.penalty.l2 == 0.0 || !self.is_dear() || 6.0 * steps as f64 >= self.local.cost;
-        if (is_slow || is_outdated) && is_due {
-            self.local.enlargements += i32::from(is_slow && self.can_enlarge());
-            self.rebuild(drift > 0.4)?;
-        }
-        Ok(())
-    }
-
-    /// Whether the rows are so few that the model takes all of them, and dozens of passes to make.
-    fn is_dear(&self) -> bool {
-        self.local.cost > 20.0 && !self.can_enlarge()
-    }
-
-    fn can_enlarge(&self) -> bool {
-        self.local.curvature.sample.rows.len() < self.objective.resident.task.data.counted_rows()
-            && self.local.enlargements < 20
-    }
-
     /// An upper estimate of J minus its optimum.
     fn distance(&self) -> f64 {
         let gain = self.proposal.gain;
@@ -129,8 +28,17 @@ impl Newton<'_, '_, '_> {
                 let of_kinks = self.local.least_curvature().map_or(0.0, bound);
                 of_kinks.max(most * (self.at.iteration as f64 / 5.0).powi(2).max(10.0))
             }
-            Form::Diagonal => gain + self.objective.distance_bound(&self.at.gradient, 0.0),
+            Form::Diagonal => gain + self.bound(),
         }
+    }
+
+    /// What can still be gained, whatever the model is worth. No penalty holds the intercepts, so they go by their own curvature.
+    pub(super) fn bound(&self) -> f64 {
+        let (gradient, width) = (&self.at.gradient, self.objective.coordinates.width());
+        let intercepts = gradient[width - 1..].iter().step_by(width).zip(&self.local.curvature.means);
+        let of_intercepts: f64 =
+            intercepts.map(|(slope, mean)| slope * slope / mean.max(f64::MIN_POSITIVE) / 2.0).sum();
+        self.objective.distance_bound(gradient, 0.0) + Audit::STALE * of_intercepts
     }
 
     /// Whether every row is on the right side of the boundary, with nothing to hold the coefficients back.
@@ -204,7 +112,10 @@ impl Newton<'_, '_, '_> {
                 && form != Form::Diagonal
                 && (is_noisy || self.objective.resident.placement.kind != DeviceKind::Gpu);
             let is_spent = gain <= 4.0 * floor && (distance > allowed || !single_is_enough);
-            if single && (is_stuck || is_unsafe || is_spent || !single_is_enough && distance <= allowed) {
+            // Noise can make J fall and rise for ever, through one new sample after another.
+            let is_wandering = self.ending.record.is_some_and(|record| self.at.iteration > record.1 + 3 * patience);
+            if single && (is_stuck || is_wandering || is_unsafe || is_spent || !single_is_enough && distance <= allowed)
+            {
                 self.go_on_in_f64()?;
                 continue;
             }
@@ -221,20 +132,28 @@ impl Newton<'_, '_, '_> {
                 self.ending.is_escaping = true;
                 return Ok(Some(Stop::NoOptimum));
             }
-            // The Huber loss can be flat along a direction for good, and keeps a little.
-            let least_damping = if self.caution.blur > 0.0 { 1e-3 } else { 1e-7 };
-            if distance <= allowed && self.local.damping > least_damping {
+            let has_ridge = self.objective.definition.penalty.l2 > 0.0;
+            // Without a ridge, the Huber loss can be flat along a direction for good, and keeps a little.
+            let least_damping = if self.caution.blur > 0.0 && !has_ridge { 1e-3 } else { 1e-7 };
+            // A ridge bounds the distance whatever the model is worth, and more steps may cost less than a new one.
+            let is_certain = || has_ridge && self.bound() <= allowed;
+            let may_step_on = has_ridge && self.is_dear() && !is_stuck;
+            // A row that leaves the Huber loss's quadratic part may have been all that held some direction.
+            let is_fragile = self.caution.blur > 0.0 && has_ridge && !self.local.suits_f32();
+            if distance <= allowed && self.local.damping > least_damping && !is_certain() {
+                if may_step_on {
+                    return Ok(None);
+                }
                 // Damping understates the distance.
                 self.caution.damping = least_damping;
                 self.rebuild(false)?;
-            } else if distance <= allowed {
+            } else if distance <= allowed && (!is_fragile || is_certain()) {
                 if !self.objective.is_quadratic() {
                     let audit = self.audit();
                     let is_bounded = form != Form::Whole && !self.objective.definition.penalty.is_zero();
-                    let has_ridge = self.objective.definition.penalty.l2 > 0.0;
                     let is_doubted = audit.is_stale && !is_fresh && !is_bounded;
-                    if is_doubted && !(has_ridge && self.objective.distance_bound(&self.at.gradient, 0.0) <= allowed) {
-                        if has_ridge && self.is_dear() && !is_stuck {
+                    if is_doubted && !is_certain() {
+                        if may_step_on {
                             return Ok(None);
                         }
                         self.rebuild(false)?;
@@ -265,6 +184,8 @@ impl Newton<'_, '_, '_> {
                 return Ok(Some(Stop::Stalled { gradient: norm(&self.at.gradient) / rule.gradient_unit }));
             } else if !is_stuck {
                 return Ok(None);
+            } else if self.local.allowance.take().is_some() {
+                self.rebuild(false)?;
             } else if self.can_enlarge() || !std::mem::replace(&mut self.ending.has_retried, true) {
                 self.local.enlargements += 1;
                 self.local.memory.clear();

@@ -94,7 +94,7 @@ impl Kinked {
             }
             (form, least, Lasso::of_blocks(blocks, threads))
         } else {
-            let (_, mut shared) = objective.moments(&curvature.of_all());
+            let mut shared = objective.moments(&curvature.of_all()).squares;
             curvature.missing.iter().for_each(|&(j, variance)| shared[j] += usual * variance);
             let entry = |at: &usize| shared[at % width].max(1e-6 * usual) * curvature.means[at / width] / usual;
             (Form::Diagonal, None, Lasso::of_diagonal(variables.iter().map(entry).collect(), threads))

@@ -6,9 +6,9 @@ use super::Proposal;
 use super::kinked::Kinked;
 use crate::Result;
 use crate::data::Precision;
-use crate::objective::sample::{Plan, factor_cost, sparse_factor_cost};
+use crate::objective::sample::{Plan, dense_factors_cost, factor_cost, sparse_factor_cost};
 use crate::objective::{Curvature, Form, Hessian, LinearObjective, RowProducts, Span};
-use crate::problem::vector::{assign, dot};
+use crate::problem::vector::{assign, dot, sum};
 use crate::problem::{Caution, Iterate, Task};
 use crate::solver::memory::Memory;
 
@@ -35,6 +35,8 @@ pub(super) struct Local {
     pub enlargements: i32,
     /// Whether steps have ever taken much longer than planned.
     pub is_slow: bool,
+    /// While there is one, only the diagonal is made: the passes that factors would cost.
+    pub allowance: Option<usize>,
     pub seed: u64,
     /// That of the model.
     pub damping: f64,
@@ -66,8 +68,16 @@ pub(super) fn plan(task: &Task<'_>, columns: usize, tolerance: f64) -> Plan {
 }
 
 impl Local {
-    pub fn new(seed: u64) -> Self {
-        Self { seed, ..Self::default() }
+    pub fn new(objective: &LinearObjective<'_, '_>, seed: u64) -> Self {
+        let task = &objective.resident.task;
+        // A curvature that moves is factored again and again. A factor that classes share saves few steps, and slows each.
+        let factors = match Form::affordable(task, task.data.columns(), false) {
+            Form::Whole => Some(if objective.is_quadratic() { 1.0 } else { 3.0 }),
+            Form::ByOutput => Some(10.0),
+            Form::Shared => Some(40.0),
+            Form::Diagonal => None,
+        };
+        Self { seed, allowance: factors.and_then(|factors| dense_factors_cost(objective, factors)), ..Self::default() }
     }
 
     pub fn form(&self) -> Form {
@@ -92,6 +102,19 @@ impl Local {
         Some(kinked.least.unwrap_or(0.0))
     }
 
+    /// After one step along the diagonal: whether it showed columns so correlated that the allowance cannot suffice.
+    pub fn is_hopeless(&self, objective: &LinearObjective<'_, '_>, tolerance: f64) -> bool {
+        let (Some(allowance), Some(Model::Smooth(hessian))) = (self.allowance, &self.model) else { return false };
+        // Relative to the diagonal, the step shows the largest curvature, and the penalty is the least.
+        let largest = self.memory.scale(|vector| hessian.apply(objective, vector)).map_or(0.0, f64::recip);
+        let (map, means) = (&objective.coordinates, &self.curvature.means);
+        let (slopes, usual) = (&map.gains[..map.width() - 1], means.iter().sum::<f64>() / means.len() as f64);
+        let inverse_least =
+            sum(slopes, &map.penalties, |gain, penalty| 1.0 + usual * gain * gain / penalty) / slopes.len() as f64;
+        // These are the steps of conjugate gradients at that condition. Columns that are hardly correlated take far fewer.
+        largest > 16.0 && (largest * inverse_least).sqrt() * -tolerance.ln() / 4.0 > allowance as f64
+    }
+
     /// Draws a sample at `at`, and factors it. A `rough` one is for a point that steps will soon leave far behind.
     pub fn rebuild(
         &mut self,
@@ -113,9 +136,13 @@ impl Local {
         } as f64;
         let rows = (rows * 3_f64.powi(self.enlargements)) as usize;
         let rows = if rows > task.data.rows() / 2 { task.data.rows() } else { rows };
+        let is_first_factor = self.form() == Form::Diagonal;
         (self.passes, self.seed, self.model) = (plan.passes, self.seed.wrapping_add(1), None);
         self.damping = caution.damping;
-        self.cost = match Form::affordable(&task, columns, self.is_slow) {
+        let form =
+            if self.allowance.is_some() { Form::Diagonal } else { Form::affordable(&task, columns, self.is_slow) };
+        self.passes = self.allowance.map_or(self.passes, |passes| passes / 2);
+        self.cost = match form {
             Form::Diagonal => 0.0,
             form => factor_cost(&task, rows, columns) * if form == Form::Shared { 1.0 } else { task.outputs() as f64 },
         };
@@ -132,13 +159,14 @@ impl Local {
                 self.memory.clear();
             }
         } else {
-            let form = match Form::affordable(&task, columns, self.is_slow) {
-                // With no slopes yet, the blocks differ only by a factor.
-                Form::ByOutput if rough && at.iteration == 0 => Form::Shared,
+            let form = match form {
+                // With next to no slopes yet, the blocks differ only by a factor.
+                Form::ByOutput if rough && is_first_factor => Form::Shared,
                 form => form,
             };
             let count = self.curvature.sample.rows.len();
             let is_wide = rows >= task.data.rows()
+                && self.allowance.is_none()
                 && task.whole.is_none()
                 && !task.data.x.is_sparse()
                 && (task.outputs() == 1 || form != Form::Whole)
@@ -165,12 +193,14 @@ impl Local {
                 self.memory.clear();
             }
         }
-        self.needs_f64 = !self.suits_f32();
+        self.needs_f64 = !self.suits_f32() && self.allowance.is_none();
         Ok(())
     }
 
     /// Takes on the objective's present penalty. Returns whether the sample's Hessian still serves.
     pub fn penalise(&mut self, objective: &LinearObjective<'_, '_>) -> bool {
+        // Along a path, the dear part of a factor serves many fits.
+        self.allowance = None;
         match (&mut self.model, objective.coordinates.kinks.is_empty()) {
             (Some(Model::Smooth(hessian)), true) => hessian.factor(objective, self.span.is_some()),
             (Some(Model::Kinked(kinked)), false) => {

@@ -2,9 +2,12 @@
 //! is drawn again as the curvature moves. Every step follows the gradient over all rows.
 
 mod assess;
+mod course;
 mod kinked;
 mod local;
+mod review;
 
+use course::{Ending, Leg};
 use local::Local;
 
 use super::line_search::Line;
@@ -35,8 +38,8 @@ pub(crate) struct Newton<'o, 'r, 'a> {
     local: Local,
     proposal: Proposal,
     caution: Caution,
-    leg: assess::Leg,
-    ending: assess::Ending,
+    leg: Leg,
+    ending: Ending,
 }
 
 impl<'o, 'r, 'a> Newton<'o, 'r, 'a> {
@@ -60,7 +63,7 @@ impl<'o, 'r, 'a> Newton<'o, 'r, 'a> {
         let caution =
             Caution { blur: f64::from(matches!(objective.resident.task.loss, Loss::Huber { .. })), damping: 0.0 };
         let at = Iterate { iteration: 0, value: 0.0, gradient: Vec::new(), velocity: Vec::new(), theta };
-        let (local, (smooth, proposal, leg, ending)) = (Local::new(seed), Default::default());
+        let (local, (smooth, proposal, leg, ending)) = (Local::new(objective, seed), Default::default());
         let mut method = Self { objective, accuracy, at, smooth, local, proposal, caution, leg, ending };
         method.measure()?;
         if !method.at.value.is_finite() && method.objective.precision == Precision::F32 {
@@ -88,7 +91,7 @@ impl<'o, 'r, 'a> Newton<'o, 'r, 'a> {
             (self.at.value + map.penalty(theta) - before.penalty(theta), before.penalty(theta) * 1e-4);
         add_scaled(&mut self.smooth, 1.0, &product(&stiffening, theta));
         self.local.memory.stiffen(&stiffening);
-        (self.at.iteration, self.leg, self.ending) = (0, assess::Leg::after_steps(), assess::Ending::default());
+        (self.at.iteration, self.leg, self.ending) = (0, Leg::after_steps(), Ending::default());
         self.settle(value);
         if value < drowned {
             self.measure()?;
@@ -138,7 +141,7 @@ impl<'o, 'r, 'a> Newton<'o, 'r, 'a> {
     fn rebuild(&mut self, rough: bool) -> Result<()> {
         let had_span = self.local.span.is_some();
         self.local.rebuild(self.objective, (&self.at, &self.smooth), self.accuracy.tolerance(), self.caution, rough)?;
-        self.leg = assess::Leg::new(rough);
+        self.leg = Leg::new(rough);
         if let Some(span) = self.local.span.as_ref().filter(|_| !had_span) {
             self.at.theta.chunks_mut(self.objective.coordinates.width()).for_each(|output| span.rows.project(output));
             self.measure()?;
