@@ -154,6 +154,11 @@ impl<'r, 'a> LinearObjective<'r, 'a> {
         (in_a_pass + in_theta) * if self.precision == Precision::F32 { 1.0 / 8.0 } else { 2.0 }
     }
 
+    /// Whether the penalty is an l2 and nothing else.
+    pub fn is_ridge(&self) -> bool {
+        self.definition.penalty.l2 > 0.0 && self.coordinates.kinks.is_empty()
+    }
+
     /// What the slopes can still gain, where nothing is known of the curvature but the penalty and the
     /// `least` that the loss adds. If both are 0, a very small one is assumed.
     pub fn distance_bound(&self, gradient: &[f64], least: f64) -> f64 {

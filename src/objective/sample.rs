@@ -66,12 +66,11 @@ pub(crate) fn sparse_factor_cost(task: &Task<'_>, columns: usize) -> Option<f64>
 /// diagonal may well need fewer. That takes an l2 penalty, which alone bounds how far it is from the optimum.
 pub(crate) fn dense_factors_cost(objective: &LinearObjective<'_, '_>, factors: f64) -> Option<usize> {
     let task = &objective.resident.task;
-    let (x, has_ridge) =
-        (&task.data.x, objective.definition.penalty.l2 > 0.0 && objective.coordinates.kinks.is_empty());
+    let x = &task.data.x;
     // The products of far fewer rows than columns are always in `f64`.
     let widening = if 2 * x.rows() < x.columns() && x.precision() == Precision::F32 { 2.0 } else { 1.0 };
     let passes = factors * widening * factor_cost(task, x.rows(), x.columns());
-    (has_ridge && !x.is_sparse() && x.rows() <= 4 * x.columns() && passes > 60.0).then_some(passes as usize)
+    (objective.is_ridge() && !x.is_sparse() && x.rows() <= 4 * x.columns() && passes > 60.0).then_some(passes as usize)
 }
 
 /// Whether the rows are sparse, and too many to fill in for a QR. Collinear columns are then damped instead.

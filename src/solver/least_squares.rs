@@ -153,7 +153,7 @@ impl<'o, 'r, 'a> LeastSquares<'o, 'r, 'a> {
             false => 3.0 * leg.longest_step.max(1.0) * estimate,
         };
         let (allowed, floor) = (tolerance * value, self.objective.rounding_floor(target, &self.at.theta[own]));
-        let (limit, is_bounded) = (2 * self.plan.passes + 4, is_diagonal && self.objective.definition.penalty.l2 > 0.0);
+        let (limit, is_bounded) = (2 * self.plan.passes + 4, is_diagonal && self.objective.is_ridge());
         let is_slow =
             self.can_enlarge() && (leg.steps > limit || is_bounded && leg.pace.is_too_slow(distance / allowed, limit));
         let single_is_enough =

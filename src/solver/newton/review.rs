@@ -82,8 +82,8 @@ impl Newton<'_, '_, '_> {
     /// Whether a fuller form of the Hessian would pay.
     fn has_proved_slow(&mut self) -> bool {
         let limit = (2 * self.local.passes + 4).max(self.local.cost as usize / 3);
-        let is_bounded = self.objective.definition.penalty.l2 > 0.0 && self.objective.coordinates.kinks.is_empty();
-        let distance = (is_bounded && self.local.form() == Form::Diagonal)
+        let can_factor = self.objective.resident.task.data.columns() <= Form::MOST_COLUMNS;
+        let distance = (can_factor && self.objective.is_ridge() && self.local.form() == Form::Diagonal)
             .then(|| self.bound() / (self.accuracy.tolerance() * self.at.value));
         self.at.iteration > self.ending.factored_from + limit
             || distance.is_some_and(|distance| self.ending.pace.is_too_slow(distance, limit))
