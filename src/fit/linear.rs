@@ -63,14 +63,12 @@ impl Trainer {
         let trainer = chosen.as_ref().unwrap_or(self);
 
         let schema = Schema { offset: data.offset.clone(), ..data.resident.task.data.schema() };
-        let (Run { solved, mut metrics, history }, diverged) = trainer.best_of_rates(|rate| {
+        let (Run { solved, metrics, history }, diverged) = trainer.best_of_rates(|rate| {
             let run = trainer.run(data, &schema, solver, rate, &mut observer)?;
             let (value, stop) = (run.solved.value, run.solved.stop);
             Ok((run, value, stop))
         })?;
         let Loaded { resident, occupied, .. } = data;
-        // The variance that the engines know is that of the targets less their offsets.
-        metrics.r2 = metrics.r2.filter(|_| schema.offset.is_none());
         let mut notices = trainer.notices(resident, &schema, &solved);
         notices.extend(diverged.into_iter().map(Notice::Diverged));
         notices.extend(

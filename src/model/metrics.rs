@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use super::NullModel;
 use super::ranking::Ranking;
 use crate::problem::{Link, Loss, log_softmax};
 use crate::rounded;
@@ -13,7 +14,7 @@ pub struct Metrics {
     /// The root mean squared error.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rmse: Option<f64>,
-    /// The share of the target's variance that the model explains.
+    /// The fraction of the target's variance that the model explains. Any offsets are first taken off the targets.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub r2: Option<f64>,
     /// The mean absolute error, for the Huber loss.
@@ -22,7 +23,8 @@ pub struct Metrics {
     /// The mean deviance, which is twice the mean loss.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub deviance: Option<f64>,
-    /// The share that the model explains of the deviance of predicting the mean.
+    /// The fraction of the null deviance that the model explains. The null model is the best intercept,
+    /// together with any offsets.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub d2: Option<f64>,
     /// Minus the mean logarithm of the probability given to the true class.
@@ -89,8 +91,8 @@ pub struct Tally {
     weight: f64,
     losses: f64,
     errors: Vec<Errors>,
-    /// Some score, and the losses of giving it to every row.
-    constant: (f64, f64),
+    /// Only a loss with a log link adds rows to it.
+    null_model: NullModel,
     hits: f64,
     ranking: Ranking,
 }
@@ -104,7 +106,7 @@ impl Tally {
             weight: 0.0,
             losses: 0.0,
             errors: Vec::new(),
-            constant: (0.0, 0.0),
+            null_model: NullModel::new(loss),
             hits: 0.0,
             ranking: Ranking::default(),
         }
@@ -113,6 +115,12 @@ impl Tally {
     /// Counts one row, unless its weight is 0. A class is given by its position among the model's;
     /// one that the model lacks, by any number beyond them.
     pub fn add(&mut self, targets: &[f64], scores: &[f64], weight: f64) {
+        self.add_with_offset(targets, scores, 0.0, weight);
+    }
+
+    /// As [`add`](Self::add), for a row whose score includes `offset`. R² and D² then give the model no
+    /// credit for what the offsets explain.
+    pub fn add_with_offset(&mut self, targets: &[f64], scores: &[f64], offset: f64, weight: f64) {
         if weight <= 0.0 {
             return;
         }
@@ -135,15 +143,17 @@ impl Tally {
             link @ (Link::Identity | Link::Log) => {
                 self.errors.resize(targets.len(), Errors::default());
                 for ((errors, target), &score) in self.errors.iter_mut().zip(targets).zip(scores) {
-                    let (distance, error) =
-                        (target - errors.mean, if link == Link::Log { score.exp() } else { score } - target);
+                    let error = if link == Link::Log { score.exp() } else { score } - target;
+                    let target = if link == Link::Identity { target - offset } else { *target };
+                    let distance = target - errors.mean;
                     errors.mean += distance * (weight / self.weight);
                     errors.spread += weight * distance * (target - errors.mean);
                     errors.squared += weight * error * error;
                     errors.absolute += weight * error.abs();
                 }
-                self.constant.0 = if self.rows == 1 { score } else { self.constant.0 };
-                self.constant.1 += weight * self.loss.terms(self.constant.0, target).value;
+                if link == Link::Log {
+                    self.null_model.add(target, offset, weight);
+                }
                 self.losses += weight * self.loss.terms(score, target).value;
             }
         }
@@ -169,12 +179,11 @@ impl Tally {
                 mae: Some(self.errors[0].absolute / self.weight),
                 ..Metrics { rmse: of_errors.rmse, r2: of_errors.r2, ..of_loss }
             },
-            _ => {
-                // The deviance of any constant is that of the mean, plus the mean's own from that constant.
-                let excess = self.weight * self.loss.terms(self.constant.0, self.errors[0].mean).value;
-                let null = if self.errors[0].spread > 0.0 { self.constant.1 - excess } else { 0.0 };
-                Metrics { d2: Some(explained(self.losses, null)), rmse: of_errors.rmse, ..of_loss }
-            }
+            _ => Metrics {
+                d2: Some(explained(self.losses, self.null_model.summed_loss())),
+                rmse: of_errors.rmse,
+                ..of_loss
+            },
         }
     }
 }

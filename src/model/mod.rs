@@ -2,11 +2,13 @@
 
 mod file;
 mod metrics;
+mod null_model;
 mod predict;
 mod ranking;
 
 pub(crate) use metrics::likeliest;
 pub use metrics::{Metrics, Tally};
+pub(crate) use null_model::NullModel;
 pub use predict::scores_into;
 
 use crate::data::{Column, Encoding, Schema};

@@ -98,7 +98,8 @@ impl Model {
                 targets[0] =
                     *classes.entry(targets[0].to_bits()).or_insert_with(|| self.class_number(&data.label(targets[0])));
             }
-            tally.add(&targets, scores, data.weight(row));
+            let offset = data.offsets.as_ref().map_or(0.0, |offsets| offsets.get(row));
+            tally.add_with_offset(&targets, scores, offset, data.weight(row));
             Ok(())
         })?;
         Ok(tally.metrics())
