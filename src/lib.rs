@@ -44,6 +44,7 @@ pub use model::{Metrics, Model, Tally, scores_into};
 use number::rounded;
 pub use objective::Objective;
 pub use problem::{Loss, Penalty, Stop};
+pub use threads::with_threads;
 
 #[cfg(feature = "cli")]
 #[doc(hidden)]

@@ -18,6 +18,16 @@ thread_local! {
     static LENT: Cell<Option<Threads>> = const { Cell::new(None) };
 }
 
+/// Runs `work` so that its calls which are given no number of threads, such as
+/// [`Model::predict`](crate::Model::predict), use `count` threads. `None` changes nothing.
+///
+/// # Errors
+/// If `count` is out of range, or the threads cannot be started.
+pub fn with_threads<R>(count: Option<usize>, work: impl FnOnce() -> R) -> Result<R> {
+    let _loan = Threads::new(count)?.lend();
+    Ok(work())
+}
+
 /// Takes back what [`Threads::lend`] lent.
 pub(crate) struct Loan(Option<Threads>);
 
@@ -41,10 +51,14 @@ impl Threads {
         }
     }
 
-    /// The pool of `count` threads, or of one thread a core.
+    /// The pool of `count` threads. Without a count, it is the pool that was lent to this thread, or else
+    /// has a thread for each core that the process's affinity and CPU quota allow.
     pub fn new(count: Option<usize>) -> Result<Self> {
         static POOLS: Mutex<Vec<(u32, Option<usize>, Threads)>> = Mutex::new(Vec::new());
 
+        if let (None, Some(lent)) = (count, LENT.get()) {
+            return Ok(lent);
+        }
         if count.is_some_and(|count| !(1..=4096).contains(&count)) {
             return Err(Error::option("threads", "must be between 1 and 4096"));
         }
@@ -81,5 +95,18 @@ impl Threads {
         // The split is fixed, so that rounding does not depend on the number of threads.
         const PARTS: usize = 16;
         if flops < 1 << 26 { work(faer::Par::Seq) } else { self.0.install(|| work(faer::Par::rayon(PARTS))) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_scope_sets_the_default_count_and_then_restores_it() {
+        let count = |given| Threads::new(given).unwrap().count();
+        let usual = count(None);
+        assert_eq!(with_threads(Some(usual + 1), || [count(None), count(Some(1))]).unwrap(), [usual + 1, 1]);
+        assert_eq!(count(None), usual);
     }
 }

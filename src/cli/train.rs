@@ -10,7 +10,7 @@ use super::output::say;
 use super::plot;
 use super::summary::Summary;
 use super::watch::Watch;
-use crate::{Dataset, Device, Error, Init, Loss, Model, Precision, Solver, Stop, Trainer};
+use crate::{Dataset, Device, Error, Init, Loss, Model, Precision, Solver, Stop, Trainer, with_threads};
 
 const EXAMPLES: &str = "Examples:
   downslope train houses.csv --target price --ignore id -o model.json
@@ -136,7 +136,12 @@ impl FitFlags {
     }
 }
 
-pub fn run(Arguments { data, columns, model, fit: flags, output, format }: &Arguments) -> anyhow::Result<Status> {
+pub fn run(arguments: &Arguments) -> anyhow::Result<Status> {
+    // The metrics and the plot then keep to `--threads`, as the fit does.
+    with_threads(arguments.fit.threads, || train(arguments))?
+}
+
+fn train(Arguments { data, columns, model, fit: flags, output, format }: &Arguments) -> anyhow::Result<Status> {
     let (trainer, loss) = (flags.apply(model.trainer()?)?.interrupt_when(Watch::is_interrupted), model.loss.loss()?);
     if let Some(kind) = data.iter().find(|path| (*path == "robust" || *path == "classical") && !path.exists()) {
         return Err(Error::option(
