@@ -38,7 +38,7 @@ pub use engine::{Device, DeviceKind, Placement, Share};
 pub use error::{Error, Result};
 pub use fit::{
     CrossValidation, Estimate, Fit, Grid, Inference, Init, Iteration, Loaded, Minimum, Notice, Part, Path, PathFit,
-    Report, Search, Solver, Split, StdErrors, Trainer, Validated,
+    Report, Search, Solver, Split, StdErrors, Trainer, Validated, WeightType,
 };
 pub use model::{Metrics, Model, Tally, scores_into};
 use number::rounded;

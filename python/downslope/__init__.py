@@ -9,7 +9,7 @@ import importlib
 import json
 from typing import TYPE_CHECKING, Any
 
-from . import _core
+from . import _core, _threads
 from ._core import ClusterError, DivergenceError, GpuError
 
 if TYPE_CHECKING:
@@ -41,6 +41,8 @@ __all__ = [
     "adapters",
     "load",
 ]
+
+_threads.register_with_threadpoolctl()
 
 # These import scikit-learn, which takes longer than most runs of the `downslope` command.
 _MODULES = ("_least_squares", "_logistic", "_lasso", "_amounts", "_saved")

@@ -2,12 +2,7 @@
 
 from typing import Any
 
-import numpy as np
-from numpy.typing import ArrayLike
-from sklearn.metrics import d2_tweedie_score
-
 from ._estimator import WithStdErrors, check_number, parameters
-from ._lazy import computed
 from ._regressor import LinearRegressor
 from ._search import Penalty
 
@@ -24,16 +19,6 @@ class _Penalised(LinearRegressor, WithStdErrors):
 
 
 class _Deviance(_Penalised):
-    def _power(self) -> float:
-        raise NotImplementedError
-
-    def score(
-        self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None, *, offset: ArrayLike | None = None
-    ) -> float:
-        """Return D², the share of the deviance that the model explains."""
-        y, predictions, sample_weight = computed(y, self.predict(X, offset=offset), sample_weight)
-        return float(d2_tweedie_score(np.asarray(y), predictions, sample_weight=sample_weight, power=self._power()))
-
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.target_tags.positive_only = self._power() != 0 or getattr(self, "link", None) == "log"

@@ -88,9 +88,13 @@ def scores(
     return found
 
 
+def has_identity_link(loss: str) -> bool:
+    return loss in ("squared", "huber")
+
+
 def responses(scores: NDArray[Any], loss: str) -> NDArray[Any]:
     """Turn `scores` into expected targets, or into a column of probabilities for each class."""
-    if loss in ("squared", "huber"):
+    if has_identity_link(loss):
         return scores
     found = np.hstack([-scores, scores], dtype=np.float64) if loss == "logistic" else scores.astype(np.float64)
     _core.respond(loss, found.reshape(-1, found.shape[1] if loss == "multinomial" else 1))

@@ -6,7 +6,6 @@ import itertools
 import threading
 import time
 from collections import defaultdict
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -17,6 +16,7 @@ from . import _core
 from ._arrays import as_classes, as_floats, as_row_values
 from ._inputs import Data, Options
 from ._lazy import aligned, is_lazy
+from ._threads import thread_count
 
 #: The seconds between looks at whether the workers that are asked still live.
 _PATIENCE = 0.25
@@ -29,6 +29,8 @@ class Setup:
     classes: list[str]
     target_names: list[str]
     options: Options
+    #: Each worker finds its own number of threads from this.
+    n_jobs: int | None
     #: For classes: the sorted labels, the position of each among `classes`, and the factor on its weight.
     labels: tuple[NDArray[Any], NDArray[Any], NDArray[Any]] | None
 
@@ -88,11 +90,7 @@ _ONE_AT_A_TIME = threading.Lock()
 
 
 def _answer(partitions: list[Partition], slot: int, setup: Setup, request: bytes) -> bytes:
-    from distributed import get_worker
-
-    if setup.options.threads is None:
-        with suppress(ValueError):
-            setup = replace(setup, options=replace(setup.options, threads=get_worker().state.nthreads))
+    setup = replace(setup, options=replace(setup.options, threads=thread_count(setup.n_jobs)))
     with _ONE_AT_A_TIME:
         parts = [part for partition in partitions if (part := partition.part(setup, slot))]
         return _core.answer(parts, request)
@@ -136,8 +134,8 @@ class Cluster:
         labels, positions = np.unique(labels, return_inverse=True)
         return labels, np.bincount(positions, totals)
 
-    def begin(self, data: Data, options: Options) -> None:
-        self._setup = Setup(data.classes, data.target_names, replace(options, start=None), self.labels)
+    def begin(self, data: Data, options: Options, n_jobs: int | None) -> None:
+        self._setup = Setup(data.classes, data.target_names, replace(options, start=None), n_jobs, self.labels)
 
     def ask(self, request: bytes) -> list[bytes]:
         return self._run(_answer, self._setup, request)

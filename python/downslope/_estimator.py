@@ -21,6 +21,7 @@ from ._cluster import Cluster
 from ._inputs import Data, Options
 from ._lazy import is_lazy
 from ._search import Search
+from ._threads import thread_count
 
 # scikit-learn's solvers all minimise the same objective, so their names all mean "auto".
 _SOLVERS = "auto gd svd cholesky lsqr sparse_cg sag saga lbfgs liblinear newton-cg newton-cholesky".split()  # noqa: SIM905
@@ -30,7 +31,10 @@ _Class = TypeVar("_Class")
 
 @dataclass_transform(kw_only_default=True, eq_default=False, field_specifiers=(field,))
 def parameters(cls: type[_Class]) -> type[_Class]:
-    """Give an estimator the constructor that its annotated parameters, and those of its bases, call for."""
+    """Give an estimator the constructor that its annotated parameters, and those of its bases, call for.
+
+    Each default stays an attribute of the class, so a pickle from before a parameter existed reads its default.
+    """
     return dataclass(cls, kw_only=True, repr=False, eq=False)
 
 
@@ -117,6 +121,7 @@ class LinearEstimator(BaseEstimator):
             intercept=bool(self.fit_intercept),
             positive=bool(getattr(self, "positive", False)),
             std_errors="classical" if std_errors is True else std_errors or None,
+            frequency_weights=getattr(self, "weight_type", None) == "frequency",
             start=self._present_model() if getattr(self, "warm_start", False) and hasattr(self, "_model") else None,
             gradient_descent=descends,
             learning_rate=self.learning_rate,
@@ -125,13 +130,13 @@ class LinearEstimator(BaseEstimator):
             tol=self.tol if descends else None,
             seed=0 if self.random_state is None else int(check_random_state(self.random_state).randint(2**31 - 1)),
             device=self.device,
-            threads=self._threads(),
+            threads=thread_count(self.n_jobs),
         )
 
     def _train(self, data: Data, options: Options, search: Search | None = None) -> None:
         """Fit, and set the attributes. Those of the parameters have a row for each output."""
         if data.cluster:
-            data.cluster.begin(data, options)
+            data.cluster.begin(data, options, self.n_jobs)
         fit = _core.fit(data, options, search, _show_progress if self.verbose else None)
         account: dict[str, Any] = json.loads(fit.account)
         if self.verbose:
@@ -139,6 +144,9 @@ class LinearEstimator(BaseEstimator):
         if not account["converged"]:
             message = "; ".join([f"The fit did not converge: {fit.stop}", *account["notices"]])
             warnings.warn(message, ConvergenceWarning, stacklevel=4)
+        else:
+            for notice in fit.warnings:
+                warnings.warn(notice, stacklevel=4)
         self._model: _core.Model = fit.model
         self._account = account
         self.intercept_: Any = fit.model.intercepts
@@ -172,7 +180,7 @@ class LinearEstimator(BaseEstimator):
         if not (is_usual or hasattr(X, "columns")):
             validate_data(self, x, reset=False, skip_check_array=True)
         needs_offset = hasattr(self, "_model") and self._model.has_offset
-        return scores(x, self.coef_, self.intercept_, offset, needs_offset, self._threads())
+        return scores(x, self.coef_, self.intercept_, offset, needs_offset, thread_count(self.n_jobs))
 
     def _present_model(self) -> _core.Model:
         intercepts = np.zeros(len(self._model.intercepts)) + self.intercept_
@@ -199,20 +207,16 @@ class LinearEstimator(BaseEstimator):
             warnings.warn(message, stacklevel=4)
         if (kind_of_errors := getattr(self, "std_errors", None)) not in (None, False, True, "classical", "robust"):
             raise ValueError(f'std_errors must be None, "classical" or "robust", not {kind_of_errors!r}')
-
-    def _threads(self) -> int | None:
-        if self.n_jobs is None or self.n_jobs == -1:
-            # joblib sets this in its workers, so that together they do not oversubscribe the cores.
-            limit = os.environ.get("OMP_NUM_THREADS", "")
-            return int(limit) or None if limit.isdecimal() else None
-        return self.n_jobs if self.n_jobs > 0 else max((os.cpu_count() or 1) + 1 + self.n_jobs, 1)
+        if (weight_type := getattr(self, "weight_type", "variance")) not in ("variance", "frequency"):
+            raise ValueError(f'weight_type must be "variance" or "frequency", not {weight_type!r}')
 
 
 @parameters
 class WithStdErrors(LinearEstimator):
-    """The parameter ``std_errors``, and the attributes that it brings."""
+    """The parameters of standard errors, and the attributes that they bring."""
 
     std_errors: str | bool | None = None
+    weight_type: str = "variance"
 
     @property
     def std_errors_(self) -> NDArray[np.float64]:

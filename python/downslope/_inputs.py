@@ -20,6 +20,8 @@ class Data:
     classes: list[str]
     #: If there is one, it holds the rows, and those here only show their form.
     cluster: Any = None
+    #: For each row, the weight of its class. It multiplies the row's own, but counts no observations.
+    class_weights: NDArray[Any] | None = None
 
 
 @dataclass
@@ -33,6 +35,7 @@ class Options:
     intercept: bool
     positive: bool
     std_errors: str | None
+    frequency_weights: bool
     start: _core.Model | None
     gradient_descent: bool
     learning_rate: float | None

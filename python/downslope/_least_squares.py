@@ -30,12 +30,15 @@ class LinearRegression(MultiOutputMixin, LinearRegressor, WithStdErrors):
         Solver "gd" stops when the gradient is this share of its size at zero (default 1e-6; 0 is off).
         Solver "auto" always runs to its full accuracy.
     n_jobs : int, optional
-        CPU threads. By default, ``OMP_NUM_THREADS`` or one a core. Results do not depend on it.
+        CPU threads; -1 is one for each core that the process may use. The default is the same, within
+        ``OMP_NUM_THREADS`` and threadpoolctl's limit. Results do not depend on it.
     positive : bool, default=False
         Allow no negative coefficient.
     std_errors : {"classical", "robust"}, optional
-        Estimate the uncertainty of the coefficients. "robust" is White's sandwich, HC0. With either,
-        a weight of 3 counts as three observations.
+        Estimate the uncertainty of the coefficients. "robust" is White's sandwich, HC0.
+    weight_type : {"variance", "frequency"}, default="variance"
+        What `sample_weight` means to `std_errors`: that a row's variance is inversely proportional to its
+        weight, or that a weight of 3 counts as three observations.
     solver : str, default="auto"
         "gd" is textbook gradient descent. "auto", or any of scikit-learn's names, needs no tuning.
     learning_rate : float, optional

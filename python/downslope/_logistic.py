@@ -48,32 +48,34 @@ class _Classifier(ClassifierMixin, LinearEstimator):
         if cluster := self._cluster(X, y, sample_weight, offset):
             # One row for each label, with the weight of all that have it, tells as much of the classes.
             x, (labels, totals) = self._features(cluster.X, cluster.y), cluster.label_totals()
-            codes, weights = self._find_classes(labels, np.arange(len(labels)), totals)
-            cluster.labels = labels, codes, np.divide(weights, totals, out=np.ones(len(totals)), where=totals > 0)
-            data, given = self._data(x, cluster.y, np.zeros(1), None, None), None
+            codes, factors = self._find_classes(labels, np.arange(len(labels)), totals)
+            cluster.labels = labels, codes, np.ones(len(labels)) if factors is None else factors
+            data = self._data(x, cluster.y, np.zeros(1), None, None)
         else:
             x, (labels, codes) = self._features(X, y), as_classes(y)
             if len(codes) != x.shape[0]:
                 raise ValueError(f"X has {x.shape[0]} rows but y has {len(codes)} values")
-            given = as_row_values(sample_weight, "sample_weight", len(codes))
-            codes, weights = self._find_classes(labels, codes, given)
-            data = self._data(x, y, codes.astype(np.float32), weights, offset)
+            weights = as_row_values(sample_weight, "sample_weight", len(codes))
+            codes, factors = self._find_classes(labels, codes, weights)
+            data = replace(self._data(x, y, codes.astype(np.float32), weights, offset), class_weights=factors)
         data = replace(data, classes=[str(label) for label in self.classes_], cluster=cluster)
-        self._fit(data, (self._link(), None), given)
+        self._fit(data, (self._link(), None))
         return self
 
     def _find_classes(self, labels: NDArray[Any], codes: NDArray[Any], weights: Any) -> tuple[NDArray[Any], Any]:
-        """Set ``classes_``. Return each row's position among them, and its weight times that of its class."""
+        """Set ``classes_``. Return each row's position among them, and the weight of its class if there are any."""
+        factors = None
         if self.class_weight is not None:
             with np.errstate(divide="ignore"):
                 factors = compute_class_weight(
                     self.class_weight, classes=labels, y=labels[codes], sample_weight=weights
                 )
-            weights = np.nan_to_num(factors, posinf=0)[codes] * (1 if weights is None else weights)
+            factors = np.nan_to_num(factors, posinf=0)[codes]
+            weights = factors if weights is None else factors * weights
         if weights is not None and (counts := np.bincount(codes, weights != 0) > 0).any():
             labels, codes = labels[counts], np.maximum(counts.cumsum() - 1, 0)[codes]
         self.classes_ = labels
-        return codes, weights
+        return codes, factors
 
     @lazily
     def decision_function(self, X: ArrayLike, *, offset: ArrayLike | None = None) -> NDArray[Any]:
@@ -107,7 +109,7 @@ class _Classifier(ClassifierMixin, LinearEstimator):
     def _link(self) -> str:
         return "logistic" if len(self.classes_) <= 2 else "multinomial"
 
-    def _fit(self, data: Data, loss: tuple[str, None], sample_weight: NDArray[Any] | None) -> None:
+    def _fit(self, data: Data, loss: tuple[str, None]) -> None:
         raise NotImplementedError
 
     def _adopt(self, parameters: NDArray[np.float64]) -> None:
@@ -153,7 +155,7 @@ class LogisticRegression(_Classifier, WithStdErrors):
     l1_ratio: float | None = 0.0
     warm_start: bool = False
 
-    def _fit(self, data: Data, loss: tuple[str, None], sample_weight: NDArray[Any] | None) -> None:
+    def _fit(self, data: Data, loss: tuple[str, None]) -> None:
         (ratio,) = _ratios(self.penalty, None if self.l1_ratio is None else [self.l1_ratio], "l1_ratio")
         self._train(data, self._options(loss, _penalty(np.inf if self.penalty is None else self.C, ratio)))
         self.n_iter_ = np.array([self.n_iter_], dtype=np.int32)
@@ -204,7 +206,7 @@ class LogisticRegressionCV(_Classifier):
         extra = {} if sample_weight is None else {"sample_weight": sample_weight}
         return float(check_scoring(self, self.scoring)(self, X, y, **extra))
 
-    def _fit(self, data: Data, loss: tuple[str, None], sample_weight: NDArray[Any] | None) -> None:
+    def _fit(self, data: Data, loss: tuple[str, None]) -> None:
         if self.penalty is None:
             raise ValueError("penalty=None leaves nothing to search for; use LogisticRegression")
         ratios = np.array(_ratios(self.penalty, self.l1_ratios, "l1_ratios"))
@@ -219,7 +221,7 @@ class LogisticRegressionCV(_Classifier):
             return values.reshape(len(values), len(ratios), len(cs), *values.shape[2:])[:, :, np.argsort(order)]
 
         def choose(paths: Paths) -> Penalty:
-            scores, fits = arranged(self._fold_scores(paths, data, sample_weight)), arranged(paths.parameters)
+            scores, fits = arranged(self._fold_scores(paths, data)), arranged(paths.parameters)
             # Of equal scores, the first C wins.
             judged = (scores.sum(axis=0, keepdims=True) if self.refit else scores).swapaxes(1, 2)
             best_cs, best_ratios = np.unravel_index(judged.reshape(len(judged), -1).argmax(axis=1), judged.shape[1:])
@@ -238,12 +240,12 @@ class LogisticRegressionCV(_Classifier):
         if self.use_legacy_attributes:
             self._repeat_for_classes()
 
-    def _fold_scores(self, paths: Paths, data: Data, sample_weight: NDArray[Any] | None) -> NDArray[np.float64]:
+    def _fold_scores(self, paths: Paths, data: Data) -> NDArray[np.float64]:
         # The core weighs the test rows by their classes too, which scikit-learn does not.
         if self.class_weight is None and self.scoring in (None, "accuracy", "neg_log_loss"):
             return -paths.losses if self.scoring == "neg_log_loss" else paths.accuracies
         labels = self.classes_[data.y[:, 0].astype(np.intp)]
-        return paths.scores(self, self.scoring or "accuracy", data, labels, sample_weight)
+        return paths.scores(self, self.scoring or "accuracy", data, labels, data.weights)
 
     def _repeat_for_classes(self) -> None:
         def turned(values: NDArray[Any]) -> NDArray[Any]:

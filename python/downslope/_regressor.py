@@ -6,13 +6,13 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import RegressorMixin
-from sklearn.metrics import r2_score
 from sklearn.utils import column_or_1d, get_tags
 
 from ._arrays import as_floats, responses
 from ._estimator import LinearEstimator
 from ._inputs import Data
 from ._lazy import computed, lazily
+from ._metrics import explained_fraction
 from ._search import Penalty
 
 
@@ -66,9 +66,13 @@ class LinearRegressor(RegressorMixin, LinearEstimator):
     def score(
         self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None, *, offset: ArrayLike | None = None
     ) -> float:
-        """Return R² on `X` and `y`."""
-        y, predictions, weights = computed(y, self.predict(X, offset=offset), sample_weight)
-        return float(r2_score(y, predictions, sample_weight=weights))
+        """Return R² on `X` and `y`, or D² for a deviance. The null model is the best intercept with the `offset`."""
+        y, predictions, weights, offset = computed(y, self.predict(X, offset=offset), sample_weight, offset)
+        return explained_fraction(y, predictions, weights, offset, self._loss()[0], self._power())
+
+    def _power(self) -> float:
+        """Return the power of the mean that the variance follows."""
+        return 0.0
 
     def _loss(self) -> tuple[str, float | None]:
         return "squared", None

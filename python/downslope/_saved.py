@@ -7,10 +7,12 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from sklearn.metrics import accuracy_score, r2_score
+from sklearn.metrics import accuracy_score
 
 from . import _core
 from ._arrays import as_floats, likeliest, responses, scores
+from ._metrics import explained_fraction
+from ._threads import thread_count
 
 
 def load(path: str | os.PathLike[str]) -> "SavedModel":
@@ -67,17 +69,26 @@ class SavedModel:
     def score(
         self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None, *, offset: ArrayLike | None = None
     ) -> float:
-        """Return the accuracy on `X` and `y` if the model classifies, and otherwise R²."""
-        measure, y = (
-            (accuracy_score, np.asarray(y).astype(self.classes_.dtype.type)) if self.classes_.size else (r2_score, y)
-        )
-        return float(measure(y, self.predict(X, offset=offset), sample_weight=sample_weight))
+        """Return the accuracy on `X` and `y` if the model classifies, and otherwise R².
+
+        R² gives the model no credit for what its offset explains.
+        """
+        predictions = self.predict(X, offset=offset)
+        if self.classes_.size:
+            labels = np.asarray(y).astype(self.classes_.dtype.type)
+            return float(accuracy_score(labels, predictions, sample_weight=sample_weight))
+        if self._model.has_offset and _has_names(X):
+            position, _ = self._model.find_columns(list(X.columns))[-1]
+            column = _numbers(X[X.columns[position]])
+            with np.errstate(divide="ignore"):
+                offset = np.log(column) if self._model.has_exposure else column
+        return explained_fraction(y, predictions, sample_weight, offset, self.loss_, power=0)
 
     def _scores(self, X: Any, offset: ArrayLike | None) -> NDArray[Any]:
         model = self._model
-        if not (hasattr(X, "columns") and all(isinstance(name, str) for name in X.columns)):
+        if not _has_names(X):
             x = as_floats(X, "X", ensure_2d=True)
-            return scores(x, self.coef_, self.intercept_, offset, model.has_offset, None)
+            return scores(x, self.coef_, self.intercept_, offset, model.has_offset, thread_count(None))
         if offset is not None:
             raise ValueError("a frame carries the offset as a column, under the name that the model knows it by")
         found = model.find_columns(list(X.columns))
@@ -85,7 +96,7 @@ class SavedModel:
         cells = [
             _numbers(column) if numeric else _texts(column) for column, (_, numeric) in zip(columns, found, strict=True)
         ]
-        values, notices = model.score_columns(cells)
+        values, notices = model.score_columns(cells, thread_count(None))
         for notice in notices:
             warnings.warn(notice, stacklevel=3)
         return values.reshape(-1, len(model.intercepts))
@@ -93,6 +104,10 @@ class SavedModel:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model again."""
         self._model.save(path)
+
+
+def _has_names(X: Any) -> bool:
+    return hasattr(X, "columns") and all(isinstance(name, str) for name in X.columns)
 
 
 def _labels(names: list[str]) -> NDArray[Any]:

@@ -58,6 +58,8 @@ pub struct Fit {
     /// The report as JSON, without the parameters.
     account: String,
     stop: String,
+    /// The notices that point to a likely mistake.
+    warnings: Vec<String>,
     history: Vec<f64>,
     /// For each parameter: its standard error, its p-value and the ends of its interval.
     estimates: Vec<[f64; 4]>,
@@ -95,7 +97,9 @@ pub fn fit(
     let fit = cluster.map_or(Ok(()), |cluster| cluster.result()).and(pulse.result()).and(outcome)?;
     let figures = |found: Estimate| [found.std_error, found.p_value, found.interval[0], found.interval[1]];
     let estimates = fit.report.inference.iter().flat_map(|inference| &inference.estimates);
+    let mistakes = fit.report.notices.iter().filter(|notice| notice.is_likely_mistake());
     Ok(Fit {
+        warnings: mistakes.map(ToString::to_string).collect(),
         estimates: estimates.map(|estimate| estimate.map_or([f64::NAN; 4], figures)).collect(),
         account: serde_json::Value::from(fit.account()).to_string(),
         stop: fit.report.stop.to_string(),

@@ -1,6 +1,6 @@
 //! The `Data` and `Options` of `_inputs.py`, as the library's data set and trainer.
 
-use downslope::{Dataset, Init, Loss, Matrix, Penalty, Result, Schema, Solver, StdErrors, Trainer};
+use downslope::{Dataset, Init, Loss, Matrix, Penalty, Result, Schema, Solver, StdErrors, Trainer, WeightType};
 use pyo3::prelude::*;
 
 use crate::arrays::{Matrix2, Targets, Vector1};
@@ -11,6 +11,7 @@ pub struct Data<'py> {
     pub x: Matrix2<'py>,
     y: Targets<'py>,
     weights: Option<Vector1<'py>>,
+    class_weights: Option<Vector1<'py>>,
     offsets: Option<Vector1<'py>>,
     feature_names: Option<Vec<String>>,
     target_names: Vec<String>,
@@ -30,6 +31,7 @@ impl Data<'_> {
         let x = self.x.view()?;
         let (schema, mut data) = (self.schema(&x), self.y.with(x)?);
         data = self.weights.iter().map(Vector1::view).try_fold(data, Dataset::with_weights)?;
+        data = self.class_weights.iter().map(Vector1::view).try_fold(data, Dataset::with_weight_factors)?;
         self.offsets.iter().map(Vector1::view).try_fold(data, Dataset::with_offsets)?.with_schema(schema)
     }
 }
@@ -42,6 +44,7 @@ pub struct Options {
     intercept: bool,
     positive: bool,
     std_errors: Option<String>,
+    frequency_weights: bool,
     start: Option<Py<Model>>,
     gradient_descent: bool,
     learning_rate: Option<f64>,
@@ -66,6 +69,8 @@ impl Options {
         trainer = trainer.penalty(self.penalty_on(1.0, self.penalty)).intercept(self.intercept);
         trainer = trainer.positive(self.positive).learning_rates(self.learning_rate).seed(self.seed);
         trainer = self.std_errors.iter().map(kind).fold(trainer, Trainer::std_errors);
+        trainer =
+            trainer.weight_type(if self.frequency_weights { WeightType::Frequency } else { WeightType::Variance });
         trainer = self.start.iter().map(|model| Init::Model(model.get().0.clone())).fold(trainer, Trainer::init);
         trainer = self.gradient_descent.then_some(Solver::Gd).into_iter().fold(trainer, Trainer::solver);
         trainer = self.max_iter.into_iter().fold(trainer, Trainer::max_iter);

@@ -40,6 +40,16 @@ fn adapters(py: Python<'_>) -> String {
     serde_json::json!(py.detach(downslope::adapters)).to_string()
 }
 
+/// The number of cores that this process's affinity and CPU quota allow.
+#[pyfunction]
+fn available_cores() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
+}
+
+/// threadpoolctl tells this library from others that are called `_core` by this symbol.
+#[unsafe(no_mangle)]
+extern "C" fn downslope_thread_pool() {}
+
 #[pymodule]
 mod _core {
     #[pymodule_export]
@@ -49,7 +59,7 @@ mod _core {
     #[pymodule_export]
     use super::model::Model;
     #[pymodule_export]
-    use super::{ClusterError, DivergenceError, GpuError, adapters, main};
+    use super::{ClusterError, DivergenceError, GpuError, adapters, available_cores, main};
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");

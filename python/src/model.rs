@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use downslope::io::{Cells, find_columns, score_columns};
-use downslope::{Encoding, Schema};
+use downslope::{Encoding, Schema, with_threads};
 use numpy::{PyArray1, PyReadonlyArray1};
 use pyo3::prelude::*;
 
@@ -89,6 +89,12 @@ impl Model {
         self.0.schema().offset.is_some()
     }
 
+    /// Whether the offset is the logarithm of its column.
+    #[getter]
+    fn has_exposure(&self) -> bool {
+        self.0.schema().offset.as_ref().is_some_and(|offset| offset.is_exposure)
+    }
+
     #[getter]
     fn feature_names(&self) -> Vec<String> {
         self.0.schema().feature_names()
@@ -105,13 +111,15 @@ impl Model {
         &self,
         py: Python<'py>,
         columns: Vec<Column<'py>>,
+        threads: Option<usize>,
     ) -> PyResult<(Bound<'py, PyArray1<f64>>, Vec<String>)> {
         let cells = |column: Column<'_>| match column {
             Column::Numbers(values) => Cells::Numbers(values.as_array().to_vec()),
             Column::Texts(values) => Cells::Texts(values),
         };
         let columns: Vec<Cells> = columns.into_iter().map(cells).collect();
-        let (scores, notices) = py.detach(|| score_columns(&self.0, &columns)).map_err(exception)?;
+        let (scores, notices) =
+            py.detach(|| with_threads(threads, || score_columns(&self.0, &columns))?).map_err(exception)?;
         Ok((PyArray1::from_vec(py, scores), notices))
     }
 }

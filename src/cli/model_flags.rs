@@ -2,7 +2,7 @@
 
 use clap::builder::PossibleValuesParser;
 
-use crate::{ClassWeights, Error, Grid, Loss, Penalty, Result, Search, StdErrors, Trainer};
+use crate::{ClassWeights, Error, Grid, Loss, Penalty, Result, Search, StdErrors, Trainer, WeightType};
 
 #[derive(clap::Args)]
 pub struct LossFlags {
@@ -43,9 +43,12 @@ pub struct ModelFlags {
     /// Choose the penalty by cross-validation on K folds: l2, unless --l1 or --l2 lists what to try
     #[arg(long, value_name = "K")]
     cv: Option<usize>,
-    /// Report standard errors, p-values and intervals. A weight of 3 counts as three observations
+    /// Report standard errors, p-values and intervals
     #[arg(long, value_name = "KIND", num_args = 0..=1, require_equals = true, default_missing_value = "classical")]
     std_errors: Option<StdErrors>,
+    /// What --weights mean to standard errors
+    #[arg(long, value_name = "TYPE", default_value = "variance")]
+    weight_type: WeightType,
     /// Make each class count the same, or give factors such as fraud=20
     #[arg(long, value_name = "balanced|CLASS=X,...", value_parser = class_weights)]
     pub class_weights: Option<ClassWeights>,
@@ -98,7 +101,7 @@ impl ModelFlags {
     pub fn trainer(&self) -> Result<Trainer> {
         let trainer =
             Trainer::new().intercept(!self.no_intercept).standardize(self.standardize).positive(self.positive);
-        let trainer = self.std_errors.into_iter().fold(trainer, Trainer::std_errors);
+        let trainer = self.std_errors.into_iter().fold(trainer, Trainer::std_errors).weight_type(self.weight_type);
         let single = |name, grid| match grid {
             Grid::Values(values) if values.len() == 1 => Ok(values[0]),
             _ => Err(Error::option(name, "takes a list, or auto, only with --cv")),

@@ -80,9 +80,7 @@ impl Dataset<'_> {
                 }
             }
         }
-        let weight = |row| self.given_weight(row) * factors[classes.number(self.y[0].get(row))];
-        let weights = Array1::from_shape_fn(self.rows(), weight);
-        self.with_weights(weights)
+        self.multiply_weights(|data, row| factors[classes.number(data.y[0].get(row))])
     }
 
     /// Whether there is one target, and it has just two values over more rows than that could happen on by chance.

@@ -18,6 +18,7 @@ pub struct Dataset<'a> {
     pub(crate) y: Vec<Vector<'a>>,
     pub(crate) offsets: Option<Vector<'a>>,
     weights: Option<Weights<'a>>,
+    sample_weights: SampleWeights<'a>,
     pub(super) schema: Option<Arc<Schema>>,
     /// Each class's share of the weight, once the classes are numbered.
     pub(crate) class_shares: Vec<f64>,
@@ -30,6 +31,15 @@ struct Weights<'a> {
     factor: f64,
     /// The rows whose weight is above 0.
     counted: usize,
+}
+
+/// The rows' own weights, before any class weights multiplied them. Only these can count observations.
+#[derive(Clone, Debug)]
+enum SampleWeights<'a> {
+    /// There are no class weights, so the weights are the rows' own.
+    Unchanged,
+    Ones,
+    Given(Vector<'a>),
 }
 
 impl<'a> Dataset<'a> {
@@ -63,7 +73,15 @@ impl<'a> Dataset<'a> {
         if y[0].len() != rows {
             return Err(Error::Shape(format!("X has {rows} rows but y has {} values", y[0].len())));
         }
-        Ok(Self { x, y, offsets: None, weights: None, schema: None, class_shares: Vec::new() })
+        Ok(Self {
+            x,
+            y,
+            offsets: None,
+            weights: None,
+            sample_weights: SampleWeights::Unchanged,
+            schema: None,
+            class_shares: Vec::new(),
+        })
     }
 
     /// Adds a known amount to the score of each row. For an exposure, that is its logarithm.
@@ -79,12 +97,40 @@ impl<'a> Dataset<'a> {
         Ok(Self { offsets: Some(offsets), ..self })
     }
 
-    /// Gives each row a weight: 3 counts as three copies of it, 0 as none.
+    /// Gives each row a weight: in the fit, 3 counts as three copies of it, and 0 as none.
+    /// [`Trainer::weight_type`](crate::Trainer::weight_type) says what that means to standard errors.
     ///
     /// # Errors
     /// If the length is wrong, a weight is negative or not finite, or all are zero.
-    pub fn with_weights(mut self, weights: impl Into<Vector<'a>>) -> Result<Self> {
-        let (values, rows) = (weights.into(), self.rows());
+    pub fn with_weights(self, weights: impl Into<Vector<'a>>) -> Result<Self> {
+        Self { sample_weights: SampleWeights::Unchanged, ..self }.replace_weights(weights.into())
+    }
+
+    /// Multiplies each row's weight by a factor, as [`with_class_weights`](Self::with_class_weights) does.
+    /// Standard errors never count such factors as observations.
+    ///
+    /// # Errors
+    /// As [`with_weights`](Self::with_weights).
+    pub fn with_weight_factors(self, factors: impl Into<Vector<'a>>) -> Result<Self> {
+        let factors = factors.into();
+        if factors.len() != self.rows() {
+            return Err(Error::Shape(format!("X has {} rows but there are {} factors", self.rows(), factors.len())));
+        }
+        self.multiply_weights(|_, row| factors.get(row))
+    }
+
+    /// The same, with the `factor` of each row of this data set computed as it is needed.
+    pub(super) fn multiply_weights(mut self, factor: impl Fn(&Self, usize) -> f64) -> Result<Self> {
+        let products = Array1::from_shape_fn(self.rows(), |row| self.given_weight(row) * factor(&self, row));
+        if matches!(self.sample_weights, SampleWeights::Unchanged) {
+            self.sample_weights =
+                self.weights.take().map_or(SampleWeights::Ones, |own| SampleWeights::Given(own.values));
+        }
+        self.replace_weights(products.into())
+    }
+
+    fn replace_weights(mut self, values: Vector<'a>) -> Result<Self> {
+        let rows = self.rows();
         if values.len() != rows {
             return Err(Error::Shape(format!("X has {rows} rows but there are {} weights", values.len())));
         }
@@ -163,7 +209,7 @@ impl<'a> Dataset<'a> {
     pub(crate) fn only(self, rows: &[usize]) -> Result<Self> {
         let mut weights = Array1::<f64>::zeros(self.rows());
         rows.iter().for_each(|&row| weights[row] += self.given_weight(row));
-        self.with_weights(weights)
+        self.replace_weights(weights.into())
     }
 
     /// The same data, borrowed.
@@ -173,6 +219,11 @@ impl<'a> Dataset<'a> {
             y: self.y.iter().map(Vector::view).collect(),
             offsets: self.offsets.as_ref().map(Vector::view),
             weights: self.weights.as_ref().map(|weights| Weights { values: weights.values.view(), ..*weights }),
+            sample_weights: match &self.sample_weights {
+                SampleWeights::Unchanged => SampleWeights::Unchanged,
+                SampleWeights::Ones => SampleWeights::Ones,
+                SampleWeights::Given(values) => SampleWeights::Given(values.view()),
+            },
             schema: self.schema.clone(),
             class_shares: self.class_shares.clone(),
         }
@@ -213,6 +264,15 @@ impl<'a> Dataset<'a> {
     /// A row's weight as it was given.
     pub(crate) fn given_weight(&self, row: usize) -> f64 {
         self.weights.as_ref().map_or(1.0, |weights| weights.values.get(row))
+    }
+
+    /// A row's weight as it was given, before any class weights.
+    pub(crate) fn sample_weight(&self, row: usize) -> f64 {
+        match &self.sample_weights {
+            SampleWeights::Unchanged => self.given_weight(row),
+            SampleWeights::Ones => 1.0,
+            SampleWeights::Given(values) => values.get(row),
+        }
     }
 
     pub(crate) fn is_weighted(&self) -> bool {

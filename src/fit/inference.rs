@@ -7,7 +7,7 @@ use statrs::distribution::{ContinuousCDF, StudentsT};
 
 use super::solve::Solved;
 use super::{Notice, Trainer};
-use crate::data::{Precision, Schema, matrix_of, zero_matrix};
+use crate::data::{Dataset, Precision, Schema, matrix_of, zero_matrix};
 use crate::engine::Resident;
 use crate::engine::cpu::Block;
 use crate::objective::sample::{Plan, draw};
@@ -19,7 +19,11 @@ use crate::{Error, Result};
 /// The most parameters that get standard errors.
 const MAX_PARAMETERS: usize = 4097;
 
-/// What standard errors assume. With either, a weight of 3 counts as three observations.
+/// Only the rows within delta give the Huber loss curvature. With fewer than this for each parameter, its
+/// Hessian is too noisy for a sandwich.
+const HUBER_ROWS_PER_PARAMETER: f64 = 10.0;
+
+/// What standard errors assume.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
 #[serde(rename_all = "lowercase")]
@@ -28,6 +32,39 @@ pub enum StdErrors {
     Classical,
     /// Only that rows are independent: White's sandwich, HC0
     Robust,
+}
+
+/// What the rows' weights mean to standard errors. Class weights are never counted as observations.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
+#[serde(rename_all = "lowercase")]
+pub enum WeightType {
+    /// Each row is one observation, whose variance is inversely proportional to its weight
+    #[default]
+    Variance,
+    /// A weight of 3 counts as three identical observations
+    Frequency,
+}
+
+impl WeightType {
+    /// The number of observations that `row` stands for, if it has weight.
+    fn frequency(self, data: &Dataset<'_>, row: usize) -> f64 {
+        match self {
+            Self::Variance => 1.0,
+            Self::Frequency => data.sample_weight(row),
+        }
+    }
+
+    /// The weight of each of those observations.
+    fn observation_weight(self, data: &Dataset<'_>, row: usize) -> f64 {
+        data.given_weight(row) / self.frequency(data, row)
+    }
+
+    fn weighs_observations_equally(self, data: &Dataset<'_>) -> bool {
+        let rows = (0..data.rows()).filter(|&row| data.weight(row) > 0.0);
+        let mut weights = rows.map(|row| self.observation_weight(data, row));
+        weights.next().is_none_or(|first| weights.all(|weight| weight == first))
+    }
 }
 
 /// The uncertainty of one coefficient.
@@ -48,16 +85,20 @@ pub struct Estimate {
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Inference {
-    /// The kind of standard errors. For the Huber loss it is always `Robust`.
+    /// The kind of standard errors. It is always `Robust` for the Huber loss, and for a classifier
+    /// whose observations have unequal weights.
     pub kind: StdErrors,
+    /// What the weights were taken to mean.
+    pub weight_type: WeightType,
     /// For each output in turn: each coefficient, then the intercept. One that cannot be estimated has none.
     #[serde(skip)]
     pub estimates: Vec<Option<Estimate>>,
-    /// The total weight of the rows, less the number of independent parameters.
+    /// The number of observations, less the number of independent parameters.
     pub degrees_of_freedom: f64,
     /// Whether the statistics follow Student's t with those, rather than the normal distribution.
     pub uses_t: bool,
-    /// Pearson's estimate of the dispersion. For the squared loss it is the variance of the errors.
+    /// Pearson's estimate of the dispersion. For the squared loss it is the variance of the error
+    /// of an observation of weight 1.
     pub dispersion: Option<f64>,
     /// Twice the summed loss.
     pub deviance: f64,
@@ -76,7 +117,12 @@ impl Trainer {
     ) -> Result<Inference> {
         let task = resident.task.clone();
         let (data, loss, width, outputs) = (&task.data, task.loss, task.width(), task.outputs());
-        let kind = if matches!(loss, Loss::Huber { .. }) { StdErrors::Robust } else { kind };
+        let weight_type = self.weight_type;
+        // The probability of a class settles the variance of a label, so weights cannot be inverse variances.
+        // Unequal ones make the loss no likelihood, and only the sandwich holds.
+        let is_reweighted = loss.classifies() && !weight_type.weighs_observations_equally(data);
+        notices.extend((is_reweighted && kind == StdErrors::Classical).then_some(Notice::RobustForWeights));
+        let kind = if is_reweighted || matches!(loss, Loss::Huber { .. }) { StdErrors::Robust } else { kind };
         let mut objective = self.objective(resident, Units::Balanced);
         let span = Span::new(&mut objective, Plan::new(&task, data.columns(), 1.0, 1e-9).rows, self.seed);
         objective.resident.passes.all += 2 + usize::from(kind == StdErrors::Robust);
@@ -88,11 +134,17 @@ impl Trainer {
             StdErrors::Classical => loss.information(score, target),
             StdErrors::Robust => loss.curvature(score, target, Caution::NONE),
         });
-        let (within, needed) = (rows.means[0] * data.total_weight(), 10.0 * width as f64);
-        if matches!(loss, Loss::Huber { .. }) && within < needed.min(data.total_weight() / 2.0) {
-            let problem =
-                format!("only {within:.0} rows lie within delta of the fit, which is too few for standard errors");
-            return Err(Error::input(problem, "raise delta to about the size of a usual error"));
+        let frequency = |row: usize| weight_type.frequency(data, row);
+        let observations: f64 = rows.sample.rows.iter().map(|&row| frequency(row)).sum();
+        if let Loss::Huber { delta } = loss {
+            let is_within = |&(i, &row): &(usize, &usize)| (rows.score(i, 0) - task.target(row, 0)).abs() <= delta;
+            let within: f64 =
+                rows.sample.rows.iter().enumerate().filter(is_within).fold(0.0, |sum, (_, &row)| sum + frequency(row));
+            if within < (HUBER_ROWS_PER_PARAMETER * width as f64).min(observations / 2.0) {
+                let problem =
+                    format!("only {within:.0} rows lie within delta of the fit, which is too few for standard errors");
+                return Err(Error::input(problem, "raise delta to about the size of a usual error"));
+            }
         }
         let hessian =
             Hessian::new(objective, &rows, Form::Whole, Precision::F64, Some(&span)).ok_or(Error::Interrupted)?;
@@ -102,13 +154,20 @@ impl Trainer {
             .map_or((0..width).filter(|&j| objective.coordinates.is_active(j)).count(), |basis| basis.ncols());
         let (total, free) =
             (data.total_weight(), (rank * if loss.link() == Link::Softmax { outputs - 1 } else { 1 }) as f64);
-        if total <= free {
-            let problem =
-                format!("standard errors need more observations than the {free} parameters, and there are {total}");
-            return Err(Error::input(
-                problem,
-                "a weight counts as that many observations, so scale the weights up; or use fewer features",
-            ));
+        let degrees_of_freedom = observations - free;
+        if degrees_of_freedom <= 0.0 {
+            let problem = format!(
+                "standard errors need more observations than the {free} parameters, and there are {observations}"
+            );
+            let help = match weight_type {
+                WeightType::Variance => {
+                    "use more rows or fewer features; if the weights count observations, set the weight type to frequency"
+                }
+                WeightType::Frequency => {
+                    "use more rows or fewer features; if the weights do not count observations, set the weight type to variance"
+                }
+            };
+            return Err(Error::input(problem, help));
         }
 
         let mean = |of: &dyn Fn(usize, usize) -> f64| {
@@ -125,12 +184,21 @@ impl Trainer {
             loss.terms(score, target).derivative.powi(2) / loss.information(score, target).max(f64::MIN_POSITIVE)
         };
         let has_dispersion = loss == Loss::Squared || loss.link() == Link::Log;
-        let dispersion = has_dispersion.then(|| mean(&pearson) * task.loss_unit * total / (total - free));
-        let assumed = dispersion.filter(|_| !loss.fixes_dispersion()).unwrap_or(1.0);
+        let dispersion = has_dispersion.then(|| mean(&pearson) * task.loss_unit * total / degrees_of_freedom);
+        // A classifier's observations count as 1 each, whatever weight they share.
+        let fixed_dispersion = if loss.classifies() { total / observations } else { 1.0 };
+        let assumed = dispersion.filter(|_| !loss.fixes_dispersion()).unwrap_or(fixed_dispersion);
         let deviance = 2.0 * total * solved.value * task.loss_unit;
-        let likeliest = if loss == Loss::Squared { deviance / total } else { assumed };
-        let saturated = mean(&|_, row| loss.saturated_likelihood(data.y[0].get(row), likeliest).unwrap_or(f64::NAN));
-        let aic = Some(deviance / likeliest - 2.0 * total * saturated + 2.0 * free).filter(|aic| aic.is_finite());
+        let likeliest = if loss == Loss::Squared { deviance / observations } else { assumed };
+        let saturated_likelihood = |&row: &usize| {
+            // A weight divides an estimated dispersion, and multiplies a log-likelihood that has none.
+            let copies = if loss.fixes_dispersion() { data.given_weight(row) } else { frequency(row) };
+            let own_dispersion = likeliest / weight_type.observation_weight(data, row);
+            Some(copies * loss.saturated_likelihood(data.y[0].get(row), own_dispersion)?)
+        };
+        let saturated: Option<f64> = rows.sample.rows.iter().map(saturated_likelihood).sum();
+        let aic = saturated.map(|saturated| deviance / likeliest - 2.0 * saturated + 2.0 * free);
+        let aic = aic.filter(|aic| aic.is_finite() && !is_reweighted);
         notices.extend(
             dispersion
                 .filter(|&found| loss == Loss::Poisson && kind == StdErrors::Classical && found > 1.5)
@@ -145,10 +213,15 @@ impl Trainer {
             (dot(&function, &response[at - at % width..][..width]), response)
         });
         let variances = match kind {
-            StdErrors::Classical => responses.iter().map(|response| response.0 * assumed / task.loss_unit).collect(),
-            StdErrors::Robust => {
-                sandwich(objective, &rows, &matrix_of(outputs * width, outputs * width, |i, at| responses[at].1[i]))
+            StdErrors::Classical => {
+                responses.iter().map(|response| response.0 * assumed / task.loss_unit / total).collect()
             }
+            StdErrors::Robust => sandwich(
+                objective,
+                &rows,
+                weight_type,
+                &matrix_of(outputs * width, outputs * width, |i, at| responses[at].1[i]),
+            ),
         };
 
         let is_estimable = |j: usize| {
@@ -167,11 +240,11 @@ impl Trainer {
         notices.extend((!lost.is_empty()).then_some(Notice::NotEstimable(lost)));
 
         let uses_t = kind == StdErrors::Classical && !loss.fixes_dispersion();
-        let freedom = if uses_t && total - free < 1e7 { total - free } else { f64::INFINITY };
+        let freedom = if uses_t && degrees_of_freedom < 1e7 { degrees_of_freedom } else { f64::INFINITY };
         let distribution = StudentsT::new(0.0, 1.0, freedom).expect("the degrees of freedom are above 0");
         let reach = if freedom.is_finite() { distribution.inverse_cdf(0.975) } else { 1.959_963_984_540_054 };
         let estimate = |(at, (&value, variance)): (usize, (&f64, f64))| {
-            let std_error = (variance / total).max(0.0).sqrt();
+            let std_error = variance.max(0.0).sqrt();
             let statistic = if value == 0.0 { 0.0 } else { value / std_error };
             let p_value = if statistic.is_finite() { 2.0 * distribution.sf(statistic.abs()) } else { 0.0 };
             estimable[at % width].then_some(Estimate {
@@ -182,7 +255,7 @@ impl Trainer {
             })
         };
         let estimates = solved.parameters.iter().zip(variances).enumerate().map(estimate).collect();
-        Ok(Inference { kind, estimates, degrees_of_freedom: total - free, uses_t, dispersion, deviance, aic })
+        Ok(Inference { kind, weight_type, estimates, degrees_of_freedom, uses_t, dispersion, deviance, aic })
     }
 
     pub(super) fn check_inference(&self, parameters: usize) -> Result<()> {
@@ -206,17 +279,27 @@ fn function_of(objective: &LinearObjective<'_, '_>, j: usize) -> Vec<f64> {
     function
 }
 
-/// For each column of `responses`, the weighted mean square of its product with a row's own gradient.
-fn sandwich(objective: &LinearObjective<'_, '_>, rows: &Curvature, responses: &Mat<f64>) -> Vec<f64> {
+/// For each column of `responses`, the sum over the observations of the square of its product with that
+/// observation's part of the gradient of J.
+fn sandwich(
+    objective: &LinearObjective<'_, '_>,
+    rows: &Curvature,
+    weight_type: WeightType,
+    responses: &Mat<f64>,
+) -> Vec<f64> {
     const HEIGHT: usize = 256;
     let (task, gather, size) = (&*objective.resident.task, objective.gather(), responses.nrows());
     let (count, width) = (rows.sample.rows.len(), task.width());
+    // A row with the fraction s of the weight stands for f observations with s / f each, whose squares sum to s² / f.
+    let factor =
+        |&row: &usize| task.data.weight(row) / task.data.rows() as f64 / weight_type.frequency(&task.data, row).sqrt();
     let job = count.div_ceil(64).next_multiple_of(HEIGHT);
     let parts = objective.resident.cpu.threads.map((0..count).step_by(job), |first| {
         let (mut block, mut sums) = (Block::<f64>::default(), vec![0.0; size]);
         for first in (first..count.min(first + job)).step_by(HEIGHT) {
             let own = first..count.min(first + HEIGHT);
-            gather.fill(&rows.sample.rows[own.clone()], &rows.sample.factors[own.clone()], &mut block);
+            let factors = Vec::from_iter(rows.sample.rows[own.clone()].iter().map(factor));
+            gather.fill(&rows.sample.rows[own.clone()], &factors, &mut block);
             let derivative = |i: usize, k| {
                 task.loss.terms(rows.score(first + i, k), task.target(rows.sample.rows[first + i], k)).derivative
             };

@@ -19,7 +19,7 @@ mod solve;
 mod trainer;
 
 pub use function::Minimum;
-pub use inference::{Estimate, Inference, StdErrors};
+pub use inference::{Estimate, Inference, StdErrors, WeightType};
 pub use load::Loaded;
 pub use notice::Notice;
 pub use part::Part;

@@ -6,7 +6,8 @@ use super::Trainer;
 use super::solve::Solved;
 use crate::data::{Dataset, Encoding, Schema};
 use crate::engine::Resident;
-use crate::problem::{Loss, Stop};
+use crate::model::NullModel;
+use crate::problem::{Link, Loss, Stop};
 use crate::rounded;
 
 /// Something about the data or the result that is worth knowing, but is no error.
@@ -31,10 +32,19 @@ pub enum Notice {
     NotEstimable(Vec<String>),
     /// The counts vary this many times as much as the Poisson loss assumes.
     Overdispersed(f64),
+    /// Classical standard errors were asked of a classifier whose observations have unequal weights.
+    RobustForWeights,
     /// The offsets fit far better as exposures.
     OffsetIsExposure,
     /// This many fits of a cross-validation did not converge.
     FoldsNotConverged(usize),
+}
+
+impl Notice {
+    /// Whether it points to a likely mistake in the data or the options, of which the result shows no sign.
+    pub fn is_likely_mistake(&self) -> bool {
+        matches!(self, Self::OffsetIsExposure | Self::Overdispersed(_))
+    }
 }
 
 impl fmt::Display for Notice {
@@ -73,9 +83,14 @@ impl fmt::Display for Notice {
                 "overdispersion: the counts vary {} times as much as the Poisson loss assumes, so classical standard errors are too small; robust ones allow for it",
                 rounded(crate::number::to_digits(*dispersion, 3))
             ),
-            Self::OffsetIsExposure => {
-                write!(f, "the offset looks like a raw exposure, not its logarithm; if so, give it as --exposure")
-            }
+            Self::RobustForWeights => write!(
+                f,
+                "the standard errors are robust, because classical ones do not hold for a classifier with class weights, or with unequal weights that are not of the type frequency"
+            ),
+            Self::OffsetIsExposure => write!(
+                f,
+                "the offset looks like a raw exposure; if it is one, give its logarithm instead (the command's --exposure does that)"
+            ),
             Self::FoldsNotConverged(count) => write!(f, "{count} fits of the cross-validation did not converge"),
         }
     }
@@ -110,9 +125,9 @@ impl Trainer {
                 Notice::Unbounded(blamed(schema, &solved.escaping))
             });
         }
-        if self.loss == Loss::Poisson
+        if self.loss.link() == Link::Log
             && schema.offset.as_ref().is_some_and(|offset| !offset.is_exposure)
-            && fits_as_exposure(data)
+            && fits_as_exposure(data, self.loss)
         {
             notices.push(Notice::OffsetIsExposure);
         }
@@ -136,15 +151,25 @@ fn blamed(schema: &Schema, moved: &[usize]) -> Vec<String> {
     blamed
 }
 
-/// Whether counts in proportion to the offsets are clearly likelier than counts in proportion to their exponentials.
-fn fits_as_exposure(data: &Dataset<'_>) -> bool {
+/// Whether targets in proportion to the offsets are clearly likelier than targets in proportion to their exponentials.
+fn fits_as_exposure(data: &Dataset<'_>, loss: Loss) -> bool {
+    /// The most rows to look at. The mistake shows in far fewer.
+    const SAMPLE_ROWS: usize = 1 << 14;
+    /// The difference in log-likelihood that counts as clear: odds of about 150 to 1.
+    const CLEAR_EVIDENCE: f64 = 5.0;
+
     let Some(offsets) = &data.offsets else { return false };
-    let rows = || (0..data.rows()).step_by(data.rows().div_ceil(1 << 16)).filter(|&row| data.weight(row) > 0.0);
-    let likelihood = |logarithm: &dyn Fn(usize) -> f64| {
-        let top = rows().map(logarithm).fold(f64::MIN, f64::max);
-        let total = top + rows().map(|row| data.weight(row) * (logarithm(row) - top).exp()).sum::<f64>().ln();
-        rows().map(|row| data.weight(row) * data.y[0].get(row) * (logarithm(row) - total)).sum::<f64>()
+    let rows = (0..data.rows()).step_by(data.rows().div_ceil(SAMPLE_ROWS)).filter(|&row| data.weight(row) > 0.0);
+    if rows.clone().any(|row| offsets.get(row) <= 0.0) {
+        return false;
+    }
+    let null_loss = |transform: fn(f64) -> f64| {
+        let mut null_model = NullModel::new(loss);
+        rows.clone().for_each(|row| null_model.add(data.y[0].get(row), transform(offsets.get(row)), data.weight(row)));
+        null_model.summed_loss()
     };
-    rows().all(|row| offsets.get(row) > 0.0)
-        && likelihood(&|row| offsets.get(row).ln()) > likelihood(&|row| offsets.get(row)) + 5.0
+    let as_exposures = null_loss(f64::ln);
+    // The mean deviance estimates the dispersion, so that the target's units do not matter.
+    let dispersion = 2.0 * as_exposures / rows.clone().count() as f64;
+    null_loss(|offset| offset) - as_exposures > CLEAR_EVIDENCE * dispersion
 }

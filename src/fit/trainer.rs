@@ -1,6 +1,6 @@
 //! The options of a fit, and their defaults.
 
-use super::{Search, StdErrors};
+use super::{Search, StdErrors, WeightType};
 use crate::data::Precision;
 use crate::engine::Device;
 use crate::model::Model;
@@ -61,6 +61,7 @@ pub struct Trainer {
     /// The fits that the loaded data will serve besides this one.
     pub(super) expected_fits: usize,
     pub(super) std_errors: Option<StdErrors>,
+    pub(super) weight_type: WeightType,
     pub(super) solver: Option<Solver>,
     pub(super) learning_rates: Vec<f64>,
     pub(super) momentum: Option<f64>,
@@ -97,6 +98,7 @@ impl Trainer {
             search: None,
             expected_fits: 0,
             std_errors: None,
+            weight_type: WeightType::default(),
             solver: None,
             learning_rates: Vec::new(),
             momentum: None,
@@ -152,6 +154,12 @@ impl Trainer {
     /// Reports standard errors, intervals and p-values. The fit must have no penalty.
     pub fn std_errors(self, kind: StdErrors) -> Self {
         Self { std_errors: Some(kind), ..self }
+    }
+
+    /// What the rows' weights mean to [standard errors](Self::std_errors): `Variance` by default.
+    /// The coefficients do not depend on it.
+    pub fn weight_type(self, weight_type: WeightType) -> Self {
+        Self { weight_type, ..self }
     }
 
     /// Whether to fit an intercept. It is never penalised.
