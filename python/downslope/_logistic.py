@@ -13,7 +13,7 @@ from sklearn.utils.class_weight import compute_class_weight
 from ._arrays import as_classes, as_row_values, likeliest, responses
 from ._estimator import LinearEstimator, WithStdErrors, check_number, parameters
 from ._inputs import Data
-from ._lazy import computed, lazily
+from ._lazy import lazily, predictions_with_rows
 from ._search import Paths, Penalty, Search
 
 
@@ -103,7 +103,7 @@ class _Classifier(ClassifierMixin, LinearEstimator):
         self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None, *, offset: ArrayLike | None = None
     ) -> float:
         """Return the accuracy on `X` and `y`."""
-        y, predictions, weights = computed(y, self.predict(X, offset=offset), sample_weight)
+        predictions, y, weights, _ = predictions_with_rows(self, "predict", X, y, sample_weight, offset)
         return float(accuracy_score(y, predictions, sample_weight=weights))
 
     def _link(self) -> str:

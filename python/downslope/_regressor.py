@@ -11,7 +11,7 @@ from sklearn.utils import column_or_1d, get_tags
 from ._arrays import as_floats, responses
 from ._estimator import LinearEstimator
 from ._inputs import Data
-from ._lazy import computed, lazily
+from ._lazy import lazily, predictions_with_rows
 from ._metrics import explained_fraction
 from ._search import Penalty
 
@@ -67,7 +67,7 @@ class LinearRegressor(RegressorMixin, LinearEstimator):
         self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None, *, offset: ArrayLike | None = None
     ) -> float:
         """Return R² on `X` and `y`, or D² for a deviance. The null model is the best intercept with the `offset`."""
-        y, predictions, weights, offset = computed(y, self.predict(X, offset=offset), sample_weight, offset)
+        predictions, y, weights, offset = predictions_with_rows(self, "predict", X, y, sample_weight, offset)
         return explained_fraction(y, predictions, weights, offset, self._loss()[0], self._power())
 
     def _power(self) -> float:

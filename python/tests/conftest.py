@@ -7,8 +7,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import dask
 import numpy as np
 import pytest
+from distributed import Client, LocalCluster
 
 import downslope
 
@@ -25,6 +27,22 @@ def gpu():
     if not downslope.adapters():
         assert "DOWNSLOPE_REQUIRE_GPU" not in os.environ, "there is no adapter"
         pytest.skip("there is no GPU adapter")
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 50}
+    # Dask gives a worker up for good if it happens to be restarting this long after an earlier death.
+    patient = dask.config.set({"distributed.deploy.lost-worker-timeout": "1h"})
+    with patient, LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def client(cluster):
+    with Client(cluster) as client:
+        client.wait_for_workers(2, timeout=60)
+        yield client
 
 
 @pytest.fixture

@@ -22,22 +22,6 @@ CHUNKS = (1, 9000, 0, 999, 30_000)
 
 
 @pytest.fixture(scope="module")
-def cluster():
-    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 50}
-    # Dask gives a worker up for good if it happens to be restarting this long after an earlier death.
-    patient = dask.config.set({"distributed.deploy.lost-worker-timeout": "1h"})
-    with patient, LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster:
-        yield cluster
-
-
-@pytest.fixture
-def client(cluster):
-    with Client(cluster) as client:
-        client.wait_for_workers(2, timeout=60)
-        yield client
-
-
-@pytest.fixture(scope="module")
 def rows():
     random = np.random.default_rng(0)
     x = random.standard_normal((40_000, 5)) + random.standard_normal((40_000, 1))
