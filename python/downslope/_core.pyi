@@ -51,6 +51,7 @@ class Fit:
     account: str
     stop: str
     warnings: list[str]
+    gap: float
     history: list[float]
     estimates: list[list[float]]
 

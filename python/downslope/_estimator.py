@@ -6,19 +6,20 @@ import sys
 import warnings
 from dataclasses import dataclass, field, replace
 from numbers import Integral, Real
-from typing import Any, ClassVar, TypeVar, dataclass_transform
+from typing import Any, ClassVar, TypeVar, cast, dataclass_transform
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from scipy import sparse
 from sklearn.base import BaseEstimator, is_classifier
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.utils import check_random_state, check_scalar
 from sklearn.utils.validation import validate_data
 
 from . import _core
-from ._arrays import as_floats, as_row_values, as_slice, scores
+from ._arrays import as_floats, as_row_values, as_slice, has_identity_link, scores
 from ._cluster import Cluster
-from ._inputs import Data, Options
+from ._inputs import Data, Metadata, Options
 from ._lazy import is_lazy
 from ._search import Search
 from ._threads import thread_count
@@ -62,6 +63,8 @@ class LinearEstimator(BaseEstimator):
 
     #: Whether scikit-learn adds this estimator's penalty to the sum of the losses, rather than to their mean.
     _against_sum: ClassVar[bool] = False
+    #: The offsets of the rows that a scorer is about to predict, since it cannot pass them itself.
+    _scoring_offsets = cast(ArrayLike | None, None)
 
     @property
     def report_(self) -> dict[str, Any]:
@@ -81,6 +84,10 @@ class LinearEstimator(BaseEstimator):
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "coef_")
+
+    def _fit_rows(self, X: Any, y: Any, sample_weight: Any, offset: Any, metadata: Metadata) -> None:
+        """Do the work of ``fit``, whose signature differs between estimators."""
+        raise NotImplementedError
 
     def _cluster(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> Cluster | None:
         """Put the partitions of a Dask collection on their workers."""
@@ -122,7 +129,7 @@ class LinearEstimator(BaseEstimator):
             positive=bool(getattr(self, "positive", False)),
             std_errors="classical" if std_errors is True else std_errors or None,
             frequency_weights=getattr(self, "weight_type", None) == "frequency",
-            start=self._present_model() if getattr(self, "warm_start", False) and hasattr(self, "_model") else None,
+            start=None,
             gradient_descent=descends,
             learning_rate=self.learning_rate,
             max_iter=self.max_iter,
@@ -132,6 +139,17 @@ class LinearEstimator(BaseEstimator):
             device=self.device,
             threads=thread_count(self.n_jobs),
         )
+
+    def _with_warm_start(self, options: Options, data: Data) -> Options:
+        """Return `options`, starting from the last fit if that was asked for and its parameters suit `data`."""
+        if not (getattr(self, "warm_start", False) and hasattr(self, "_model")):
+            return options
+        coefficients, (loss, _) = np.atleast_2d(self._dense_coef()), options.loss
+        outputs = len(data.classes) if loss == "multinomial" else data.y.shape[1]
+        has_same_link = has_identity_link(loss) == has_identity_link(self._model.loss)
+        if not has_same_link or coefficients.shape != (outputs, data.x.shape[1]):
+            return options
+        return replace(options, start=np.column_stack([coefficients, np.zeros(outputs) + self.intercept_]))
 
     def _train(self, data: Data, options: Options, search: Search | None = None) -> None:
         """Fit, and set the attributes. Those of the parameters have a row for each output."""
@@ -143,16 +161,17 @@ class LinearEstimator(BaseEstimator):
             print(f"{fit.stop}; {account['passes']} passes on {account['device']['name']}", file=sys.stderr)
         if not account["converged"]:
             message = "; ".join([f"The fit did not converge: {fit.stop}", *account["notices"]])
-            warnings.warn(message, ConvergenceWarning, stacklevel=4)
+            warnings.warn(message, ConvergenceWarning, stacklevel=5)
         else:
             for notice in fit.warnings:
-                warnings.warn(notice, stacklevel=4)
+                warnings.warn(notice, stacklevel=5)
         self._model: _core.Model = fit.model
         self._account = account
         self.intercept_: Any = fit.model.intercepts
         self.coef_: NDArray[np.float64] = fit.model.coefficients.reshape(len(self.intercept_), -1)
         # The fit of a sample that solver "auto" starts from counts as an iteration, if none follows.
-        self.n_iter_: Any = max(account["iterations"], 1)
+        self.n_iter_: Any = max(account["iterations"], int(options.start is None and options.max_iter != 0))
+        self._gap: Any = fit.gap
         self.loss_curve_: list[Any] = fit.history
         self._estimates = np.reshape(fit.estimates, (len(self.coef_), -1, 4)) if fit.estimates else None
 
@@ -163,12 +182,13 @@ class LinearEstimator(BaseEstimator):
         fits = []
         for k, (name, penalty) in enumerate(zip(data.target_names, penalties, strict=True)):
             alone = replace(data, y=data.y[:, k : k + 1], target_names=[name])
-            self._train(alone, replace(options, penalty=penalty, start=None))
-            fits.append((self.coef_[0], self.intercept_[0], self.n_iter_, self.loss_curve_, self._account))
-        coefficients, intercepts, iterations, curves, accounts = zip(*fits, strict=True)
+            start = None if options.start is None else options.start[k : k + 1]
+            self._train(alone, replace(options, penalty=penalty, start=start))
+            fits.append((self.coef_[0], self.intercept_[0], self.n_iter_, self.loss_curve_, self._account, self._gap))
+        coefficients, intercepts, iterations, curves, accounts, gaps = zip(*fits, strict=True)
         self.coef_, self.intercept_, self.n_iter_ = np.array(coefficients), np.array(intercepts), np.array(iterations)
         self._model = self._model.replace(data.target_names, intercepts, self.coef_.ravel())
-        self.loss_curve_, self._account = list(curves), _merge(accounts)
+        self.loss_curve_, self._account, self._gap = list(curves), _merge(accounts), np.array(gaps)
 
     def _scores(self, X: ArrayLike, offset: ArrayLike | None) -> NDArray[Any]:
         """Return a column of scores for each output. They follow ``coef_``, which users may change."""
@@ -180,11 +200,21 @@ class LinearEstimator(BaseEstimator):
         if not (is_usual or hasattr(X, "columns")):
             validate_data(self, x, reset=False, skip_check_array=True)
         needs_offset = hasattr(self, "_model") and self._model.has_offset
-        return scores(x, self.coef_, self.intercept_, offset, needs_offset, thread_count(self.n_jobs))
+        offset = self._scoring_offsets if offset is None else offset
+        return scores(x, self._dense_coef(), self.intercept_, offset, needs_offset, thread_count(self.n_jobs))
+
+    def _dense_coef(self) -> NDArray[np.float64]:
+        coefficients: Any = self.coef_
+        return as_slice(coefficients.toarray() if sparse.issparse(coefficients) else coefficients, np.float64)
+
+    def _adopt(self, parameters: NDArray[np.float64], offsets: ArrayLike | None = None) -> None:
+        """Take on the `parameters` of one fit of a path, for a scorer of rows that have these `offsets`."""
+        own = parameters[0] if len(parameters) == 1 and not is_classifier(self) else parameters
+        self.coef_, self.intercept_, self._scoring_offsets = own[..., :-1], own[..., -1], offsets
 
     def _present_model(self) -> _core.Model:
         intercepts = np.zeros(len(self._model.intercepts)) + self.intercept_
-        coefficients = as_slice(self.coef_, np.float64).ravel()
+        coefficients = self._dense_coef().ravel()
         return self._model.replace(self._model.targets, intercepts.tolist(), coefficients)
 
     def _check_fitted(self) -> None:
@@ -204,7 +234,7 @@ class LinearEstimator(BaseEstimator):
             raise ValueError(f"solver must be one of {', '.join(_SOLVERS)}, not {self.solver!r}")
         if self.solver == "liblinear" and self.fit_intercept:
             message = 'solver="liblinear" means "auto" here; liblinear would have penalised the intercept too'
-            warnings.warn(message, stacklevel=4)
+            warnings.warn(message, stacklevel=5)
         if (kind_of_errors := getattr(self, "std_errors", None)) not in (None, False, True, "classical", "robust"):
             raise ValueError(f'std_errors must be None, "classical" or "robust", not {kind_of_errors!r}')
         if (weight_type := getattr(self, "weight_type", "variance")) not in ("variance", "frequency"):
@@ -259,5 +289,6 @@ def _merge(accounts: tuple[dict[str, Any], ...]) -> dict[str, Any]:
         merged[key] = float(np.mean([account[key] for account in accounts]))
     known = [key for key in merged["metrics"] if all(account["metrics"].get(key) is not None for account in accounts)]
     merged["metrics"] = {key: float(np.mean([account["metrics"][key] for account in accounts])) for key in known}
+    merged["notices"] = list(dict.fromkeys(notice for account in accounts for notice in account["notices"]))
     merged["seconds"] = {"read": 0.0, "fit": sum(account["seconds"]["fit"] for account in accounts)}
     return merged

@@ -1,11 +1,19 @@
 """What one fit is given, in the form that the core takes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
-from . import _core
+
+@dataclass(frozen=True)
+class Metadata:
+    """The keyword arguments for the splitter and the scorer of a search."""
+
+    splitter: dict[str, Any] = field(default_factory=dict)
+    #: None if the scorer's own requests do not decide them. It then gets the rows' weights, if it takes any.
+    scorer: dict[str, Any] | None = None
 
 
 @dataclass(frozen=True)
@@ -22,6 +30,15 @@ class Data:
     cluster: Any = None
     #: For each row, the weight of its class. It multiplies the row's own, but counts no observations.
     class_weights: NDArray[Any] | None = None
+    metadata: Metadata = field(default_factory=Metadata)
+
+    def counted_rows(self) -> NDArray[np.bool_]:
+        """Tell for each row whether it has weight."""
+        counted = np.ones(len(self.y), bool)
+        for weights in (self.weights, self.class_weights):
+            if weights is not None:
+                counted &= weights != 0
+        return counted
 
 
 @dataclass
@@ -36,7 +53,8 @@ class Options:
     positive: bool
     std_errors: str | None
     frequency_weights: bool
-    start: _core.Model | None
+    #: For each output, the coefficients and then the intercept to start from.
+    start: NDArray[np.float64] | None
     gradient_descent: bool
     learning_rate: float | None
     max_iter: int | None

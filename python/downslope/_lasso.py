@@ -2,17 +2,19 @@
 
 from dataclasses import field
 from numbers import Integral
-from typing import Any
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 from sklearn.base import MultiOutputMixin
+from sklearn.utils.metadata_routing import UNUSED
 
 from ._estimator import check_number, parameters
-from ._inputs import Data
+from ._inputs import Data, Metadata
 from ._regressor import LinearRegressor
-from ._search import Paths, Penalty, Search
+from ._routing import SearchEstimator
+from ._search import Paths, Penalty, Search, splits_of
 
 
 @parameters
@@ -26,6 +28,15 @@ class _WithL1(LinearRegressor):
     def sparse_coef_(self) -> Any:
         """``coef_`` as a sparse matrix."""
         return sparse.csr_matrix(self.coef_)
+
+    @property
+    def dual_gap_(self) -> Any:
+        """For each target, the solver's estimate of how far the objective is above its optimum.
+
+        It is infinite if the fit ended without such an estimate, as at ``max_iter`` or with solver "gd".
+        """
+        self._check_fitted()
+        return np.zeros(self.coef_.shape[:-1]) + self._gap
 
 
 @parameters
@@ -53,6 +64,24 @@ class Lasso(MultiOutputMixin, _WithL1):
     alpha: float = field(default=1.0, kw_only=False)
     warm_start: bool = False
 
+    __metadata_request__fit: ClassVar = {"check_input": UNUSED}
+
+    def fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        check_input: bool = True,
+        *,
+        offset: ArrayLike | None = None,
+    ) -> Self:
+        """Fit the model, as :meth:`LinearRegression.fit` does.
+
+        `check_input` has no effect, because the fit's own first pass does the checks.
+        """
+        self._fit_rows(X, y, sample_weight, offset, Metadata())
+        return self
+
     def _penalties(self, targets: int) -> list[Penalty]:
         alpha, ratio = check_number(self.alpha, "alpha"), check_number(getattr(self, "l1_ratio", 1), "l1_ratio", 1)
         return [(alpha * ratio, alpha * (1 - ratio))] * targets
@@ -69,7 +98,7 @@ class ElasticNet(Lasso):
 
 
 @parameters
-class LassoCV(_WithL1):
+class LassoCV(SearchEstimator, _WithL1):
     """:class:`Lasso` at the best penalty of a path, in place of :class:`sklearn.linear_model.LassoCV`.
 
     Parameters
@@ -91,7 +120,6 @@ class LassoCV(_WithL1):
 
     alphas: int | ArrayLike = 100
     eps: float = 1e-3
-    cv: Any = None
 
     def _fit(self, data: Data) -> None:
         ratios = [check_number(ratio, "l1_ratio", 1) for ratio in np.ravel(getattr(self, "l1_ratio", 1)).tolist()]
@@ -118,9 +146,8 @@ class LassoCV(_WithL1):
                 self.l1_ratio_ = ratio
             return self.alpha_ * ratio, self.alpha_ * (1 - ratio)
 
-        self._train(
-            data, self._options(self._loss()), Search(self.cv, data, grid.size, penalties, choose, is_automatic)
-        )
+        search = Search(splits_of(self.cv, data), data.x.shape[1], grid.size, penalties, choose, is_automatic)
+        self._train(data, self._options(self._loss()), search)
 
 
 @parameters

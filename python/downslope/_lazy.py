@@ -102,15 +102,17 @@ def _counted(array: Any) -> Any:
     return array.copy().compute_chunk_sizes() if np.isnan(array.shape[0]) else array
 
 
-def predictions_with_rows(estimator: Any, method: str, X: Any, y: Any, weights: Any, offset: Any) -> tuple[Any, ...]:
-    """Return what `method` gives for `X`, and then `y`, `weights` and `offset`: all in memory, and row for row."""
-    if not any(map(is_lazy, (X, y, weights, offset))):
-        return getattr(estimator, method)(X, offset=offset), y, weights, offset
-    import dask
-
-    if not is_lazy(X):
-        return predictions_with_rows(estimator, method, X, *dask.compute(y, weights, offset, traverse=False))
-    return tuple(dask.compute(*_predict_lazily(estimator, method, X, y=y, sample_weight=weights, offset=offset)))
+def predictions_with_rows(
+    estimator: Any, method: str, X: Any, offset: Any, **others: Any
+) -> tuple[Any, dict[str, Any]]:
+    """Return what `method` gives for `X`, and the `offset` and the `others` by name: all in memory, and row for row."""
+    rows = {**others, "offset": offset}
+    if is_lazy(X):
+        predictions, *values = sys.modules["dask"].compute(*_predict_lazily(estimator, method, X, **rows))
+        return predictions, dict(zip(rows, values, strict=True))
+    if any(map(is_lazy, rows.values())):
+        rows = dict(zip(rows, sys.modules["dask"].compute(*rows.values(), traverse=False), strict=True))
+    return getattr(estimator, method)(X, offset=rows["offset"]), rows
 
 
 def lazily(method: _Method) -> _Method:

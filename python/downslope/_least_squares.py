@@ -12,7 +12,9 @@ from . import _core
 from ._estimator import WithStdErrors, check_number, parameters
 from ._inputs import Data
 from ._regressor import LinearRegressor
-from ._search import Paths, Penalty, Search
+from ._routing import SearchEstimator
+from ._scoring import Scorer, comparable, scorer_arguments
+from ._search import Paths, Penalty, Search, splits_of
 
 
 @parameters
@@ -71,8 +73,8 @@ class LinearRegression(MultiOutputMixin, LinearRegressor, WithStdErrors):
     Examples
     --------
     >>> model = LinearRegression().fit([[0, 1], [1, 0], [1, 1], [2, 1]], [4, 3, 6, 8])
-    >>> model.coef_.round(9), round(model.intercept_, 9)
-    (array([2., 3.]), 1.0)
+    >>> model.coef_.round(9), model.intercept_.round(9)
+    (array([2., 3.]), np.float64(1.0))
     """
 
     copy_X: bool = True
@@ -106,6 +108,12 @@ class Ridge(MultiOutputMixin, LinearRegressor):
 
     _against_sum = True
 
+    @property
+    def solver_(self) -> str:
+        """The solver that ran: "auto" or "gd"."""
+        self._check_fitted()
+        return str(self._account["solver"])
+
     def _penalties(self, targets: int) -> list[Penalty]:
         alphas = [check_number(alpha, "alpha") for alpha in np.ravel(self.alpha).tolist()]
         if len(alphas) not in (1, targets):
@@ -114,7 +122,7 @@ class Ridge(MultiOutputMixin, LinearRegressor):
 
 
 @parameters
-class RidgeCV(MultiOutputMixin, LinearRegressor):
+class RidgeCV(MultiOutputMixin, SearchEstimator, LinearRegressor):
     """:class:`Ridge` at the best of some penalties, in place of :class:`sklearn.linear_model.RidgeCV`.
 
     Parameters
@@ -122,8 +130,9 @@ class RidgeCV(MultiOutputMixin, LinearRegressor):
     alphas : array-like, default=(0.1, 1.0, 10.0)
     cv : int, splitter or iterable of splits, optional
         By default each row is left out in turn, which costs about three products ``X'X``.
+        If ``fit`` is given ``groups``, the default is 5 folds that keep each group together.
     scoring : str or callable, optional
-        By default, the negated mean squared error without `cv`, and R² with it.
+        By default, the negated mean squared error without `cv`, and R² with it unless some fold has only one row.
     store_cv_results : bool, default=False
         Without `cv`: keep each row's squared error or, with a `scoring`, its prediction.
     alpha_per_target : bool, default=False
@@ -140,7 +149,6 @@ class RidgeCV(MultiOutputMixin, LinearRegressor):
     """
 
     alphas: ArrayLike = field(default=(0.1, 1.0, 10.0), kw_only=False)
-    cv: Any = None
     scoring: Any = None
     store_cv_results: bool = False
     alpha_per_target: bool = False
@@ -150,36 +158,50 @@ class RidgeCV(MultiOutputMixin, LinearRegressor):
 
     def _fit(self, data: Data) -> None:
         alphas = np.array([check_number(alpha, "alphas") for alpha in np.ravel(self.alphas).tolist()])
-        if not alphas.size or (self.cv is None and not alphas.all()):
+        leaves_one_out = self.cv is None and not data.metadata.splitter
+        if not alphas.size or (leaves_one_out and not alphas.all()):
             raise ValueError(f"alphas must be one or more numbers, and above 0 unless cv is given, not {self.alphas!r}")
-        if self.cv is None:
+        if leaves_one_out:
             self._choose_by_rows(data, alphas)
             return super()._fit(data)
         if self.store_cv_results or self.alpha_per_target:
-            raise ValueError("store_cv_results and alpha_per_target need cv=None")
+            raise ValueError("store_cv_results and alpha_per_target need cv=None, and no groups")
         order = np.argsort(-alphas, kind="stable")
 
         def choose(paths: Paths) -> Penalty:
-            scores = self._fold_scores(paths, data).mean(axis=0)[np.argsort(order)]
-            best = np.argmax(np.nan_to_num(scores, nan=-np.inf))
+            scores = comparable(self._fold_scores(paths, data, alphas[order])).mean(axis=0)[np.argsort(order)]
+            best = np.argmax(scores)
             self.alpha_: Any = float(alphas[best])
             self.best_score_: Any = float(scores[best])
             return 0.0, self.alpha_
 
-        search = Search(self.cv, data, len(alphas), lambda _: [(0.0, alpha) for alpha in alphas[order]], choose)
+        penalties = [(0.0, alpha) for alpha in alphas[order]]
+        search = Search(splits_of(self.cv, data), data.x.shape[1], len(alphas), lambda _: penalties, choose)
         self._train(data, self._options(self._loss()), search)
 
     def _penalties(self, targets: int) -> list[Penalty]:
         return [(0.0, alpha) for alpha in np.broadcast_to(self.alpha_, targets).tolist()]
 
-    def _fold_scores(self, paths: Paths, data: Data) -> Any:
-        y = data.y[:, 0] if data.y.shape[1] == 1 else data.y
-        if self.scoring is None and y.ndim == 1:
-            weights = np.ones(len(y)) if data.weights is None else data.weights
-            variances = np.array([[np.cov(y[test], aweights=weights[test], ddof=0)] for _, test in paths.splits])
-            if variances.all():
-                return 1 - 2 * paths.losses / variances
-        return paths.scores(self, self.scoring, data, y, data.weights)
+    def _scorer(self, data: Data, y: Any) -> Scorer:
+        function = check_scoring(self, "r2" if self.scoring is None else self.scoring)
+        return Scorer(function, y, scorer_arguments(function, data.metadata, data.weights))
+
+    def _fold_scores(self, paths: Paths, data: Data, alphas: Any) -> Any:
+        y, offsets = data.y[:, 0] if data.y.shape[1] == 1 else data.y, data.offsets
+        if self.scoring is None:
+            if any(len(split.test) == 1 for split in paths.splits):
+                # One row has no variance, and so no R².
+                return -2 * paths.losses / data.y.shape[1]
+            if offsets is not None:
+                y, offsets = y - offsets, None
+            if y.ndim == 1:
+                weights = np.ones(len(y)) if data.weights is None else data.weights
+                variances = np.array([[np.cov(y[test], aweights=weights[test], ddof=0)] for _, test in paths.splits])
+                if variances.all():
+                    return 1 - 2 * paths.losses / variances
+        models = [Ridge(alpha, fit_intercept=self.fit_intercept, n_jobs=self.n_jobs) for alpha in alphas]
+        scorer = self._scorer(data, y)
+        return np.array([paths.fold_scores(fold, models, scorer, data.x, offsets) for fold in range(len(paths.splits))])
 
     def _choose_by_rows(self, data: Data, alphas: Any) -> None:
         if len(data.y) < 2:
@@ -194,15 +216,22 @@ class RidgeCV(MultiOutputMixin, LinearRegressor):
             means = results.mean(axis=0)
             scores = np.array([-np.atleast_2d(means[group]).mean(axis=0) for group in groups])
         else:
-            results, scorer = data.y[..., np.newaxis] - results, check_scoring(self, self.scoring)
-            extra = {} if data.weights is None else {"sample_weight": data.weights}
-            steps = np.moveaxis(results, -1, 0)
-            scores = np.array([[scorer(_Echo(), step[:, k], data.y[:, k], **extra) for step in steps] for k in groups])
+            results, rows = data.y[..., np.newaxis] - results, np.flatnonzero(data.counted_rows())
+            scores = np.empty((len(groups), len(alphas)))
+            for group, own_scores in zip(groups, scores, strict=True):
+                scorer, predictions = self._scorer(data, data.y[:, group]), np.moveaxis(results[rows, group], -1, 0)
+                found = [scorer.on_rows([_Echo()], step, rows) for step in predictions]
+                own_scores[:] = comparable(np.transpose(found))
         best = alphas[scores.argmax(axis=1)], scores.max(axis=1)
         self.alpha_ = best[0] if len(groups) > 1 else best[0].item()
         self.best_score_ = best[1] if len(groups) > 1 else best[1].item()
         if self.store_cv_results:
-            self.cv_results_ = results[:, 0] if is_single else results
+            self.cv_results_ = results
+
+    def _drop_target_axis(self) -> None:
+        super()._drop_target_axis()
+        if self.store_cv_results:
+            self.cv_results_ = self.cv_results_[:, 0]
 
 
 class _Echo(LinearRegressor):

@@ -1,124 +1,25 @@
 """The classifiers: logistic regression for two classes, and its multinomial form for more."""
 
-from dataclasses import field, replace
+import warnings
+from dataclasses import field
 from numbers import Integral, Real
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from sklearn.base import ClassifierMixin
-from sklearn.metrics import accuracy_score, check_scoring
-from sklearn.utils.class_weight import compute_class_weight
+from sklearn.metrics import check_scoring
 
-from ._arrays import as_classes, as_row_values, likeliest, responses
-from ._estimator import LinearEstimator, WithStdErrors, check_number, parameters
+from ._classifier import LinearClassifier
+from ._estimator import WithStdErrors, check_number, parameters
 from ._inputs import Data
-from ._lazy import lazily, predictions_with_rows
-from ._search import Paths, Penalty, Search
+from ._lazy import is_lazy, predictions_with_rows
+from ._routing import SearchEstimator
+from ._scoring import Scorer, comparable, has_scores, knowing_classes, scorer_arguments
+from ._search import Paths, Penalty, Search, splits_of
 
 
 @parameters
-class _Classifier(ClassifierMixin, LinearEstimator):
-    class_weight: dict[Any, float] | str | None = None
-    dual: bool = False
-    intercept_scaling: float = 1
-
-    _against_sum = True
-
-    def fit(
-        self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None, *, offset: ArrayLike | None = None
-    ) -> Self:
-        """Fit the model.
-
-        Parameters
-        ----------
-        X : array-like or sparse matrix of shape (n_samples, n_features)
-            Contiguous float32 and float64 arrays, and CSR matrices, are used in place and never changed.
-            A Dask array or frame is fitted on its cluster.
-        y : array-like of shape (n_samples,)
-            Labels. A class whose rows have no weight is left out of ``classes_``.
-        sample_weight : array-like of shape (n_samples,), optional
-        offset : array-like of shape (n_samples,), optional
-            For two classes: a known part of each row's log-odds.
-
-        Returns
-        -------
-        self
-        """
-        if cluster := self._cluster(X, y, sample_weight, offset):
-            # One row for each label, with the weight of all that have it, tells as much of the classes.
-            x, (labels, totals) = self._features(cluster.X, cluster.y), cluster.label_totals()
-            codes, factors = self._find_classes(labels, np.arange(len(labels)), totals)
-            cluster.labels = labels, codes, np.ones(len(labels)) if factors is None else factors
-            data = self._data(x, cluster.y, np.zeros(1), None, None)
-        else:
-            x, (labels, codes) = self._features(X, y), as_classes(y)
-            if len(codes) != x.shape[0]:
-                raise ValueError(f"X has {x.shape[0]} rows but y has {len(codes)} values")
-            weights = as_row_values(sample_weight, "sample_weight", len(codes))
-            codes, factors = self._find_classes(labels, codes, weights)
-            data = replace(self._data(x, y, codes.astype(np.float32), weights, offset), class_weights=factors)
-        data = replace(data, classes=[str(label) for label in self.classes_], cluster=cluster)
-        self._fit(data, (self._link(), None))
-        return self
-
-    def _find_classes(self, labels: NDArray[Any], codes: NDArray[Any], weights: Any) -> tuple[NDArray[Any], Any]:
-        """Set ``classes_``. Return each row's position among them, and the weight of its class if there are any."""
-        factors = None
-        if self.class_weight is not None:
-            with np.errstate(divide="ignore"):
-                factors = compute_class_weight(
-                    self.class_weight, classes=labels, y=labels[codes], sample_weight=weights
-                )
-            factors = np.nan_to_num(factors, posinf=0)[codes]
-            weights = factors if weights is None else factors * weights
-        if weights is not None and (counts := np.bincount(codes, weights != 0) > 0).any():
-            labels, codes = labels[counts], np.maximum(counts.cumsum() - 1, 0)[codes]
-        self.classes_ = labels
-        return codes, factors
-
-    @lazily
-    def decision_function(self, X: ArrayLike, *, offset: ArrayLike | None = None) -> NDArray[Any]:
-        """Return the log-odds of the later of two classes, or a column of scores for each of more."""
-        scores = self._scores(X, offset)
-        return scores[:, 0] if scores.shape[1] == 1 else scores
-
-    @lazily
-    def predict(self, X: ArrayLike, *, offset: ArrayLike | None = None) -> NDArray[Any]:
-        """Return the likeliest class of each row."""
-        positions = likeliest(self._scores(X, offset))
-        return self.classes_.take(positions)
-
-    @lazily
-    def predict_proba(self, X: ArrayLike, *, offset: ArrayLike | None = None) -> NDArray[Any]:
-        """Return a column of probabilities for each of ``classes_``."""
-        return responses(self._scores(X, offset), self._link())
-
-    @lazily
-    def predict_log_proba(self, X: ArrayLike, *, offset: ArrayLike | None = None) -> NDArray[Any]:
-        """Return the logarithms of :meth:`predict_proba`."""
-        return np.asarray(np.log(self.predict_proba(X, offset=offset)))
-
-    def score(
-        self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None, *, offset: ArrayLike | None = None
-    ) -> float:
-        """Return the accuracy on `X` and `y`."""
-        predictions, y, weights, _ = predictions_with_rows(self, "predict", X, y, sample_weight, offset)
-        return float(accuracy_score(y, predictions, sample_weight=weights))
-
-    def _link(self) -> str:
-        return "logistic" if len(self.classes_) <= 2 else "multinomial"
-
-    def _fit(self, data: Data, loss: tuple[str, None]) -> None:
-        raise NotImplementedError
-
-    def _adopt(self, parameters: NDArray[np.float64]) -> None:
-        """Take on the `parameters` of one fit of a path."""
-        self.coef_, self.intercept_ = parameters[:, :-1], parameters[:, -1]
-
-
-@parameters
-class LogisticRegression(_Classifier, WithStdErrors):
+class LogisticRegression(LinearClassifier, WithStdErrors):
     """Logistic or multinomial regression, in place of :class:`sklearn.linear_model.LogisticRegression`.
 
     It minimises `C` times the summed log loss, plus ``l1_ratio * ||w||_1 + (1 - l1_ratio) * ||w||^2 / 2``.
@@ -132,7 +33,7 @@ class LogisticRegression(_Classifier, WithStdErrors):
         The older way to say the same. "l2" and "l1" override `l1_ratio`, and None overrides `C`.
     class_weight : dict or "balanced", optional
     warm_start : bool, default=False
-        Start from the last fit.
+        Start from the last fit, if it had as many features and classes.
     dual, intercept_scaling : optional
         Have no effect: they belong to liblinear, and the intercept is never penalised.
 
@@ -157,12 +58,17 @@ class LogisticRegression(_Classifier, WithStdErrors):
 
     def _fit(self, data: Data, loss: tuple[str, None]) -> None:
         (ratio,) = _ratios(self.penalty, None if self.l1_ratio is None else [self.l1_ratio], "l1_ratio")
-        self._train(data, self._options(loss, _penalty(np.inf if self.penalty is None else self.C, ratio)))
+        if self.penalty is None and self.C not in (1, np.inf):
+            warnings.warn(f"Setting penalty=None will ignore the C of {self.C}", stacklevel=4)
+        if self.l1_ratio and self.l1_ratio != ratio:
+            warnings.warn(f"Setting penalty={self.penalty!r} will ignore the l1_ratio of {self.l1_ratio}", stacklevel=4)
+        options = self._options(loss, _penalty(np.inf if self.penalty is None else self.C, ratio))
+        self._train(data, self._with_warm_start(options, data))
         self.n_iter_ = np.array([self.n_iter_], dtype=np.int32)
 
 
 @parameters
-class LogisticRegressionCV(_Classifier):
+class LogisticRegressionCV(SearchEstimator, LinearClassifier):
     """:class:`LogisticRegression` at the best `C`, in place of scikit-learn's estimator of this name.
 
     Parameters
@@ -171,7 +77,7 @@ class LogisticRegressionCV(_Classifier):
         The values, or how many to take from 1e-4 to 1e4.
     l1_ratios : array-like, optional
     cv : int, splitter or iterable of splits, optional
-        By default, 5 stratified folds.
+        By default, 5 stratified folds, or as many as the largest class has rows if that is fewer.
     scoring : str or callable, optional
         By default, the accuracy. That and "neg_log_loss" are the fastest.
     refit : bool, default=True
@@ -192,19 +98,47 @@ class LogisticRegressionCV(_Classifier):
     Cs: int | ArrayLike = 10
     l1_ratios: ArrayLike | None = None
     penalty: str = "deprecated"
-    cv: Any = None
     scoring: Any = None
     refit: bool = True
     use_legacy_attributes: bool = True
 
     def score(
-        self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None, *, offset: ArrayLike | None = None
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        offset: ArrayLike | None = None,
+        **params: Any,
     ) -> float:
-        """Return what `scoring` makes of `X` and `y`."""
-        if self.scoring is None or offset is not None:
+        """Return what `scoring` makes of `X` and `y`. `params` is any metadata that the scorer has requested."""
+        metadata = self._route("score", sample_weight, params)
+        if self.scoring is None:
             return super().score(X, y, sample_weight, offset=offset)
-        extra = {} if sample_weight is None else {"sample_weight": sample_weight}
-        return float(check_scoring(self, self.scoring)(self, X, y, **extra))
+        self._check_fitted()
+        model = self._unfitted(np.ravel(self.C_)[0], np.ravel(self.l1_ratio_)[0])
+        scorer = knowing_classes(check_scoring(self, self.scoring), self.classes_, for_folds=False)
+        arguments = scorer_arguments(scorer, metadata, sample_weight)
+        if is_lazy(X):
+            # Only the rows' scores are gathered, and a model that passes them through stands in for this one.
+            scores, rows = predictions_with_rows(self, "decision_function", X, offset, y=y, **arguments)
+            X, y, outputs = scores.reshape(len(scores), -1), rows["y"], self.coef_.shape[0]
+            arguments = {name: rows[name] for name in arguments}
+            model._adopt(np.eye(outputs, outputs + 1))
+        else:
+            for name in vars(self).keys() & {"coef_", "intercept_", "n_features_in_", "feature_names_in_", "_model"}:
+                setattr(model, name, getattr(self, name))
+            model._scoring_offsets = offset
+        return float(scorer(model, X, y, **arguments))
+
+    def _scores_with_scorer(self) -> bool:
+        return True
+
+    def _unfitted(self, c: float, ratio: float) -> LogisticRegression:
+        """Return the plain estimator that a scorer is shown. This one's ``score`` would call the scorer again."""
+        model = LogisticRegression(C=c, l1_ratio=ratio, fit_intercept=self.fit_intercept, n_jobs=self.n_jobs)
+        model.classes_ = self.classes_
+        return model
 
     def _fit(self, data: Data, loss: tuple[str, None]) -> None:
         if self.penalty is None:
@@ -214,18 +148,28 @@ class LogisticRegressionCV(_Classifier):
         if not cs.size:
             raise ValueError("Cs must give at least one value")
         order = np.argsort(cs, kind="stable")
-        penalties = [_penalty(c, ratio) for ratio in ratios for c in cs[order]]
+        settings = [(c, ratio) for ratio in ratios for c in cs[order]]
+        penalties = [_penalty(c, ratio) for c, ratio in settings]
+        splits = splits_of(self.cv, data, self.classes_)
         means = []
 
         def arranged(values: NDArray[Any]) -> NDArray[Any]:
             return values.reshape(len(values), len(ratios), len(cs), *values.shape[2:])[:, :, np.argsort(order)]
 
         def choose(paths: Paths) -> Penalty:
-            scores, fits = arranged(self._fold_scores(paths, data)), arranged(paths.parameters)
+            lacks_a_class = paths.settle_unseen_classes(data) if self.fit_intercept else np.zeros(len(splits), bool)
+            scores = arranged(self._fold_scores(paths, data, settings, lacks_a_class))
+            fits = arranged(paths.parameters)
+            if self.refit:
+                judged, averaged = comparable(scores).sum(axis=0, keepdims=True), fits
+            else:
+                # The mean with a fit that gives some class no chance would give it none either.
+                folds = has_scores(scores) & (~lacks_a_class | lacks_a_class.all())
+                judged, averaged = comparable(scores[folds]), fits[folds]
             # Of equal scores, the first C wins.
-            judged = (scores.sum(axis=0, keepdims=True) if self.refit else scores).swapaxes(1, 2)
+            judged = judged.swapaxes(1, 2)
             best_cs, best_ratios = np.unravel_index(judged.reshape(len(judged), -1).argmax(axis=1), judged.shape[1:])
-            means.append(fits[np.arange(len(fits)), best_ratios, best_cs].mean(axis=0))
+            means.append(averaged[np.arange(len(averaged)), best_ratios, best_cs].mean(axis=0))
             self.C_: Any = float(cs[best_cs].mean())
             self.l1_ratio_: Any = float(ratios[best_ratios].mean())
             self.scores_: Any = scores
@@ -233,19 +177,32 @@ class LogisticRegressionCV(_Classifier):
             means.append(arranged(paths.iterations))
             return _penalty(self.C_, self.l1_ratio_)
 
-        self._train(data, self._options(loss), Search(self.cv, data, len(penalties), lambda _: penalties, choose))
+        search = Search(splits, data.x.shape[1], len(penalties), lambda _: penalties, choose)
+        self._train(data, self._options(loss), search)
         (mean_fit, self.n_iter_), self.Cs_, self.l1_ratios_ = means, cs, ratios
         if not self.refit:
             self._adopt(mean_fit)
         if self.use_legacy_attributes:
             self._repeat_for_classes()
 
-    def _fold_scores(self, paths: Paths, data: Data) -> NDArray[np.float64]:
+    def _fold_scores(
+        self, paths: Paths, data: Data, settings: list[tuple[float, float]], lacks_a_class: NDArray[np.bool_]
+    ) -> NDArray[np.float64]:
+        """Return the score of each fold at each C and l1 ratio of `settings`."""
         # The core weighs the test rows by their classes too, which scikit-learn does not.
-        if self.class_weight is None and self.scoring in (None, "accuracy", "neg_log_loss"):
-            return -paths.losses if self.scoring == "neg_log_loss" else paths.accuracies
-        labels = self.classes_[data.y[:, 0].astype(np.intp)]
-        return paths.scores(self, self.scoring or "accuracy", data, labels, data.weights)
+        if self.class_weight is None and self.scoring in (None, "accuracy"):
+            return paths.accuracies
+        scores = -paths.losses
+        is_known = ~lacks_a_class & (self.class_weight is None and self.scoring == "neg_log_loss")
+        if not is_known.all():
+            function = check_scoring(self, "accuracy" if self.scoring is None else self.scoring)
+            function = knowing_classes(function, self.classes_, for_folds=True)
+            labels = self.classes_[data.y[:, 0].astype(np.intp)]
+            scorer = Scorer(function, labels, scorer_arguments(function, data.metadata, data.weights))
+            models = [self._unfitted(c, ratio) for c, ratio in settings]
+            for fold in np.flatnonzero(~is_known).tolist():
+                scores[fold] = paths.fold_scores(fold, models, scorer, data.x, data.offsets)
+        return scores
 
     def _repeat_for_classes(self) -> None:
         def turned(values: NDArray[Any]) -> NDArray[Any]:

@@ -10,7 +10,7 @@ from sklearn.utils import column_or_1d, get_tags
 
 from ._arrays import as_floats, responses
 from ._estimator import LinearEstimator
-from ._inputs import Data
+from ._inputs import Data, Metadata
 from ._lazy import lazily, predictions_with_rows
 from ._metrics import explained_fraction
 from ._search import Penalty
@@ -39,17 +39,26 @@ class LinearRegressor(RegressorMixin, LinearEstimator):
         -------
         self
         """
+        self._fit_rows(X, y, sample_weight, offset, Metadata())
+        return self
+
+    def _fit_rows(self, X: Any, y: Any, sample_weight: Any, offset: Any, metadata: Metadata) -> None:
         if cluster := self._cluster(X, y, sample_weight, offset):
             X, y, sample_weight, offset = cluster.X, cluster.y, None, None
         x, targets = self._features(X, y), as_floats(y, "y", ensure_2d=False, estimator=self)
         if targets.ndim == 2 and not get_tags(self).target_tags.multi_output:
             targets = column_or_1d(targets, warn=True)
-        self._fit(replace(self._data(x, y, targets, sample_weight, offset), cluster=cluster))
+        self._fit(replace(self._data(x, y, targets, sample_weight, offset), cluster=cluster, metadata=metadata))
         if targets.ndim == 1 or (targets.shape[1] == 1 and not self._keeps_one_column):
             self.coef_ = self.coef_[0]
-        if targets.ndim == 1 or not self.fit_intercept:
-            self.intercept_ = float(self.intercept_[0])
-        return self
+        if targets.ndim == 1:
+            self._drop_target_axis()
+        if not self.fit_intercept:
+            self.intercept_ = 0.0
+
+    def _drop_target_axis(self) -> None:
+        """Give the attributes their shapes for a y that is a vector."""
+        self.intercept_ = self.intercept_[0]
 
     @lazily
     def predict(self, X: ArrayLike, *, offset: ArrayLike | None = None) -> NDArray[Any]:
@@ -67,7 +76,8 @@ class LinearRegressor(RegressorMixin, LinearEstimator):
         self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None, *, offset: ArrayLike | None = None
     ) -> float:
         """Return R² on `X` and `y`, or D² for a deviance. The null model is the best intercept with the `offset`."""
-        predictions, y, weights, offset = predictions_with_rows(self, "predict", X, y, sample_weight, offset)
+        predictions, rows = predictions_with_rows(self, "predict", X, offset, y=y, sample_weight=sample_weight)
+        y, weights, offset = rows.values()
         return explained_fraction(y, predictions, weights, offset, self._loss()[0], self._power())
 
     def _power(self) -> float:
@@ -83,15 +93,10 @@ class LinearRegressor(RegressorMixin, LinearEstimator):
 
     def _fit(self, data: Data) -> None:
         penalties = self._penalties(data.y.shape[1])
-        options = self._options(self._loss(), penalties[0])
+        options = self._with_warm_start(self._options(self._loss(), penalties[0]), data)
         if len(penalties) > 1 and (len(set(penalties)) > 1 or penalties[0][0] > 0 or options.positive):
             self._train_each(data, options, penalties)
         else:
             self._train(data, options)
             if len(penalties) > 1:
                 self.n_iter_ = np.full(len(penalties), self.n_iter_)
-
-    def _adopt(self, parameters: NDArray[np.float64]) -> None:
-        """Take on the `parameters` of one fit of a path."""
-        own = parameters[0] if len(parameters) == 1 else parameters
-        self.coef_, self.intercept_ = own[..., :-1], own[..., -1]

@@ -10,6 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.utils import _safe_indexing
 
+from ._inputs import Metadata
+
 
 @dataclass(frozen=True)
 class Scorer:
@@ -35,8 +37,10 @@ def _has_length(value: Any, length: int) -> bool:
     return isinstance(value, list | tuple) and len(value) == length
 
 
-def weights_for(scorer: Any, weights: Any) -> dict[str, Any]:
-    """Return `weights` as the keyword argument of `scorer`, if there are any and it takes them."""
+def scorer_arguments(scorer: Any, metadata: Metadata, weights: Any) -> dict[str, Any]:
+    """Return the keyword arguments of `scorer`: what it has requested, or else any `weights` if it takes them."""
+    if metadata.scorer is not None:
+        return metadata.scorer
     if weights is None:
         return {}
     parameters = _metric_parameters(scorer)
@@ -67,12 +71,17 @@ def _metric_parameters(scorer: Any) -> Mapping[str, inspect.Parameter]:
     return inspect.signature(getattr(scorer, "_score_func", scorer)).parameters
 
 
+def has_scores(scores: NDArray[np.float64]) -> NDArray[np.bool_]:
+    """Tell for each fold, the first axis of `scores`, whether the scorer is defined for some fit."""
+    return np.asarray(~np.isnan(scores).all(axis=tuple(range(1, scores.ndim))))
+
+
 def comparable(scores: NDArray[np.float64]) -> NDArray[np.float64]:
     """Return `scores`, whose first axis is the fold, without the folds on which the scorer is undefined for all fits.
 
     Any other score that is NaN becomes the worst.
     """
-    is_defined = ~np.isnan(scores.reshape(len(scores), -1)).all(axis=1)
+    is_defined = has_scores(scores)
     if not is_defined.any():
         raise ValueError("the score is NaN on every fold, so no penalty can be chosen; use another scoring or cv")
     return np.where(np.isnan(scores), -np.inf, scores)[is_defined]

@@ -4,7 +4,7 @@ use std::ops::ControlFlow;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use downslope::{Estimate, Iteration, Loss, Matrix, Precision, Real, Trainer, scores_into};
+use downslope::{Estimate, Iteration, Loss, Matrix, Precision, Real, Stop, Trainer, scores_into};
 use numpy::{Element, PyArray2, PyArray3, PyArrayMethods, PyReadonlyArray1, PyReadonlyArray2, PyReadwriteArray2};
 use pyo3::prelude::*;
 
@@ -60,6 +60,8 @@ pub struct Fit {
     stop: String,
     /// The notices that point to a likely mistake.
     warnings: Vec<String>,
+    /// The solver's estimate of J less its optimum. It is infinite if the fit ended without one.
+    gap: f64,
     history: Vec<f64>,
     /// For each parameter: its standard error, its p-value and the ends of its interval.
     estimates: Vec<[f64; 4]>,
@@ -80,7 +82,9 @@ pub fn fit(
         let show = |show: &Py<PyAny>| pulse.beat(|py| show.call1(py, (iteration.index, iteration.objective)).map(drop));
         if progress.as_ref().is_some_and(show) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     };
-    let outcome = interruptible(py, options.trainer().map_err(exception)?, |trainer| {
+    let start = options.start(py, &data).map_err(exception)?;
+    let trainer = start.into_iter().fold(options.trainer().map_err(exception)?, Trainer::init);
+    let outcome = interruptible(py, trainer, |trainer| {
         let trainer = trainer.expect_fits(search.as_ref().map_or(0, Search::fits));
         let loaded = match cluster.clone().zip(schema) {
             Some((cluster, schema)) => trainer.load_cluster(cluster, &schema),
@@ -103,6 +107,11 @@ pub fn fit(
         estimates: estimates.map(|estimate| estimate.map_or([f64::NAN; 4], figures)).collect(),
         account: serde_json::Value::from(fit.account()).to_string(),
         stop: fit.report.stop.to_string(),
+        gap: match fit.report.stop {
+            Stop::Optimum { distance, .. } => distance * fit.report.objective,
+            Stop::Rounding => 0.0,
+            _ => f64::INFINITY,
+        },
         history: fit.report.history,
         model: Py::new(py, Model(fit.model))?,
     })

@@ -1,10 +1,10 @@
 //! The `Data` and `Options` of `_inputs.py`, as the library's data set and trainer.
 
-use downslope::{Dataset, Init, Loss, Matrix, Penalty, Result, Schema, Solver, StdErrors, Trainer, WeightType};
+use downslope::{Dataset, Init, Loss, Matrix, Model, Penalty, Result, Schema, Solver, StdErrors, Trainer, WeightType};
+use numpy::{PyArray2, PyArrayMethods};
 use pyo3::prelude::*;
 
 use crate::arrays::{Matrix2, Targets, Vector1};
-use crate::model::Model;
 
 #[derive(FromPyObject)]
 pub struct Data<'py> {
@@ -45,7 +45,7 @@ pub struct Options {
     positive: bool,
     std_errors: Option<String>,
     frequency_weights: bool,
-    start: Option<Py<Model>>,
+    start: Option<Py<PyArray2<f64>>>,
     gradient_descent: bool,
     learning_rate: Option<f64>,
     max_iter: Option<usize>,
@@ -62,16 +62,33 @@ impl Options {
         Penalty { l1: l1 / divisor, l2: l2 / divisor }
     }
 
+    fn loss(&self) -> Result<Loss> {
+        Loss::named(&self.loss.0, self.loss.1)
+    }
+
+    /// The warm start, if there is one. It is given the names of `data`, whatever those of the last fit were.
+    pub fn start(&self, py: Python<'_>, data: &Data<'_>) -> Result<Option<Init>> {
+        let Some(start) = &self.start else { return Ok(None) };
+        let start = start.bind(py).readonly();
+        let start = start.as_array();
+        let features = start.ncols() - 1;
+        let intercepts = start.column(features).to_vec();
+        let coefficients = start.rows().into_iter().flat_map(|row| row.into_iter().take(features)).copied().collect();
+        // A start has no use for the features' means and standard deviations.
+        let unknown = vec![0.0; features];
+        let schema = data.schema(&data.x.view()?);
+        Ok(Some(Init::Model(Model::new(schema, self.loss()?, intercepts, coefficients, unknown.clone(), unknown)?)))
+    }
+
     /// Its penalty has the right parts, and gets its size once the rows are weighed.
     pub fn trainer(&self) -> Result<Trainer> {
         let kind = |kind: &String| if kind == "robust" { StdErrors::Robust } else { StdErrors::Classical };
-        let mut trainer = Trainer::new().loss(Loss::named(&self.loss.0, self.loss.1)?);
+        let mut trainer = Trainer::new().loss(self.loss()?);
         trainer = trainer.penalty(self.penalty_on(1.0, self.penalty)).intercept(self.intercept);
         trainer = trainer.positive(self.positive).learning_rates(self.learning_rate).seed(self.seed);
         trainer = self.std_errors.iter().map(kind).fold(trainer, Trainer::std_errors);
         trainer =
             trainer.weight_type(if self.frequency_weights { WeightType::Frequency } else { WeightType::Variance });
-        trainer = self.start.iter().map(|model| Init::Model(model.get().0.clone())).fold(trainer, Trainer::init);
         trainer = self.gradient_descent.then_some(Solver::Gd).into_iter().fold(trainer, Trainer::solver);
         trainer = self.max_iter.into_iter().fold(trainer, Trainer::max_iter);
         trainer = self.tol.into_iter().fold(trainer, Trainer::tol);

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from sklearn import linear_model
-from sklearn.metrics import r2_score
+from sklearn.metrics import r2_score, roc_auc_score
 
 import downslope
 
@@ -67,6 +67,10 @@ def test_classifiers_pair_the_rows(table, files, scheduler):
     ours = downslope.LogisticRegression().fit(frame[FEATURES], frame.label)
     assert_allclose(ours.coef_, theirs.coef_, atol=1e-5)
     assert ours.score(frame[FEATURES], frame.label) == theirs.score(table[FEATURES], table.label)
+
+    searched = downslope.LogisticRegressionCV(Cs=[1.0], scoring="roc_auc").fit(table[FEATURES], table.label)
+    expected = roc_auc_score(table.label, theirs.decision_function(table[FEATURES]))
+    assert_allclose(searched.score(frame[FEATURES], frame.label), expected)
 
 
 def test_columns_that_were_partitioned_anew_stay_paired(table, files, scheduler):

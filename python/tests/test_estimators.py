@@ -6,6 +6,7 @@ import pickle
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 from scipy.optimize import nnls
 from sklearn import linear_model
 from sklearn.base import clone
@@ -126,3 +127,54 @@ def test_verbose_shows_progress(data, capsys):
 def test_docstrings(module):
     failed, attempted = doctest.testmod(module)
     assert failed == 0 < attempted
+
+
+def test_check_input_is_accepted_and_is_no_metadata(data):
+    expected = linear_model.Lasso(0.1, tol=1e-12, max_iter=10**5).fit(*data).coef_
+    assert_allclose(downslope.Lasso(0.1).fit(*data, None, False).coef_, expected, atol=1e-8)
+    assert_allclose(downslope.ElasticNet(0.1, l1_ratio=1).fit(*data, check_input=False).coef_, expected, atol=1e-8)
+    assert set(downslope.ElasticNet().get_metadata_routing().fit.requests) == {"sample_weight", "offset"}
+
+
+@pytest.mark.parametrize(("name", "targets"), [("Lasso", ()), ("ElasticNet", (1,)), ("Lasso", (2,)), ("LassoCV", ())])
+def test_dual_gap_has_scikit_learns_shape_and_shows_convergence(data, name, targets):
+    x, y = data[0], np.multiply.outer(data[1], np.ones(targets))
+    ours, theirs = (getattr(module, name)().fit(x, y) for module in (downslope, linear_model))
+    assert ours.dual_gap_.shape == theirs.dual_gap_.shape
+    assert np.all((ours.dual_gap_ >= 0) & (ours.dual_gap_ <= 1e-13 * ours.report_["objective"]))
+    with pytest.warns(ConvergenceWarning):
+        assert np.all(ours.set_params(solver="gd", max_iter=1).fit(x, y).dual_gap_ == np.inf)
+
+
+@pytest.mark.parametrize("targets", [(), (1,), (2,)])
+def test_leave_one_out_results_keep_the_axes_of_y(data, targets):
+    x, y = data[0], np.multiply.outer(data[1], np.ones(targets))
+    ours, theirs = (module.RidgeCV(store_cv_results=True).fit(x, y) for module in (downslope, linear_model))
+    assert_allclose(ours.cv_results_, theirs.cv_results_, atol=1e-9, strict=True)
+    assert type(ours.intercept_) is type(theirs.intercept_)
+
+
+def test_sparse_coefficients_predict_and_save(data, tmp_path):
+    x, y = data[0], data[1] > 0
+    model = downslope.LogisticRegression(l1_ratio=1, C=0.05).fit(x, y)
+    coefficients, expected = model.coef_, model.predict_proba(x)
+    assert sparse.issparse(model.sparsify().coef_)
+    model.save(tmp_path / "model.json")
+    for found in (model, downslope.load(tmp_path / "model.json")):
+        assert_array_equal(found.predict_proba(x), expected)
+    assert_array_equal(model.densify().coef_, coefficients, strict=True)
+
+
+def test_n_iter_is_zero_if_no_step_was_allowed_or_needed(data):
+    with pytest.warns(ConvergenceWarning):
+        assert downslope.LogisticRegression(max_iter=0).fit(data[0], data[1] > 0).n_iter_ == 0
+    assert downslope.Lasso(0.1, warm_start=True).fit(*data).fit(*data).n_iter_ == 0
+    assert Ridge(solver="svd").fit(*data).solver_ == "auto"
+
+
+@pytest.mark.parametrize(
+    ("options", "ignored"), [({"penalty": None, "C": 4}, "C"), ({"penalty": "l2", "l1_ratio": 1}, "l1_ratio")]
+)
+def test_a_parameter_that_penalty_overrides_is_a_warning(data, options, ignored):
+    with pytest.warns(UserWarning, match=f"will ignore the {ignored}"):
+        downslope.LogisticRegression(**options).fit(data[0], np.arange(300) % 2)
