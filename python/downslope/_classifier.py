@@ -24,29 +24,6 @@ class LinearClassifier(ClassifierMixin, LinearEstimator):
 
     _against_sum = True
 
-    def fit(
-        self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None, *, offset: ArrayLike | None = None
-    ) -> Self:
-        """Fit the model.
-
-        Parameters
-        ----------
-        X : array-like or sparse matrix of shape (n_samples, n_features)
-            Contiguous float32 and float64 arrays, and CSR matrices, are used in place and never changed.
-            A Dask array or frame is fitted on its cluster.
-        y : array-like of shape (n_samples,)
-            Labels. A class whose rows have no weight is left out of ``classes_``.
-        sample_weight : array-like of shape (n_samples,), optional
-        offset : array-like of shape (n_samples,), optional
-            For two classes: a known part of each row's log-odds.
-
-        Returns
-        -------
-        self
-        """
-        self._fit_rows(X, y, sample_weight, offset, Metadata())
-        return self
-
     def _fit_rows(self, X: Any, y: Any, sample_weight: Any, offset: Any, metadata: Metadata) -> None:
         if cluster := self._cluster(X, y, sample_weight, offset):
             # One row for each label, with the weight of all that have it, tells as much of the classes.

@@ -6,7 +6,7 @@ import sys
 import warnings
 from dataclasses import dataclass, field, replace
 from numbers import Integral, Real
-from typing import Any, ClassVar, TypeVar, cast, dataclass_transform
+from typing import Any, ClassVar, Self, TypeVar, cast, dataclass_transform
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -65,6 +65,30 @@ class LinearEstimator(BaseEstimator):
     _against_sum: ClassVar[bool] = False
     #: The offsets of the rows that a scorer is about to predict, since it cannot pass them itself.
     _scoring_offsets = cast(ArrayLike | None, None)
+
+    def fit(
+        self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None, *, offset: ArrayLike | None = None
+    ) -> Self:
+        """Fit the model.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            Contiguous float32 and float64 arrays, and CSR matrices, are used in place and never changed.
+            A Dask array or frame is fitted on its cluster.
+        y : array-like of shape (n_samples,) or (n_samples, n_targets)
+            For a classifier, labels. A class whose rows have no weight is left out of ``classes_``.
+        sample_weight : array-like of shape (n_samples,), optional
+        offset : array-like of shape (n_samples,), optional
+            A known part of each row's score. For an exposure, pass its logarithm.
+            For two classes it is a part of the log-odds; more classes take none.
+
+        Returns
+        -------
+        self
+        """
+        self._fit_rows(X, y, sample_weight, offset, Metadata())
+        return self
 
     @property
     def report_(self) -> dict[str, Any]:

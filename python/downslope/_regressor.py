@@ -1,7 +1,7 @@
 """What the estimators of amounts share."""
 
 from dataclasses import replace
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -19,28 +19,6 @@ from ._search import Penalty
 class LinearRegressor(RegressorMixin, LinearEstimator):
     #: scikit-learn's LinearRegression keeps the axis of a y with one column, and its other estimators do not.
     _keeps_one_column: ClassVar[bool] = False
-
-    def fit(
-        self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None, *, offset: ArrayLike | None = None
-    ) -> Self:
-        """Fit the model.
-
-        Parameters
-        ----------
-        X : array-like or sparse matrix of shape (n_samples, n_features)
-            Contiguous float32 and float64 arrays, and CSR matrices, are used in place and never changed.
-            A Dask array or frame is fitted on its cluster.
-        y : array-like of shape (n_samples,) or (n_samples, n_targets)
-        sample_weight : array-like of shape (n_samples,), optional
-        offset : array-like of shape (n_samples,), optional
-            A known part of each row's score. For an exposure, pass its logarithm.
-
-        Returns
-        -------
-        self
-        """
-        self._fit_rows(X, y, sample_weight, offset, Metadata())
-        return self
 
     def _fit_rows(self, X: Any, y: Any, sample_weight: Any, offset: Any, metadata: Metadata) -> None:
         if cluster := self._cluster(X, y, sample_weight, offset):
