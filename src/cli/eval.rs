@@ -51,27 +51,28 @@ pub fn run(Arguments { inputs, target, target_file, weights, json, format }: &Ar
     let offset = model.schema().offset.as_ref();
     numbers.extend(weights.clone());
     numbers.extend(offset.map(|offset| offset.column.clone()));
-    let request =
-        Request { labels, numbers, target_file: target_file.clone(), unseen: inputs.unseen, ..Request::default() };
+    let request = Request {
+        labels,
+        numbers,
+        target_file: target_file.clone(),
+        unseen: inputs.unseen,
+        skips_totals: true,
+        ..Request::default()
+    };
 
-    let (mut tally, mut rows, mut dropped, mut strangers) = (Tally::new(loss), 0, 0, 0);
-    let mut applied = apply(&model, &inputs.data, &format.options(inputs.threads), &request, |row| {
+    let (mut tally, mut rows, mut dropped) = (Tally::new(loss), 0, 0);
+    let applied = apply(&model, &inputs.data, &format.options(inputs.threads), &request, |row| {
         let targets = &row.numbers[..count];
         let weight = if weights.is_some() { row.numbers[count] } else { 1.0 };
         let offset = offset.zip(row.numbers.last()).map_or(0.0, |(offset, &value)| offset.added(value));
         rows += 1;
         check_row(rows, Some(loss), targets[0], weight)?;
-        strangers += usize::from(loss.classifies() && targets[0] >= model.schema().classes.len() as f64);
         match row.scores.filter(|_| !row.numbers.iter().any(|number| number.is_nan())) {
             Some(scores) => tally.add_with_offset(targets, scores, offset, weight),
             None => dropped += usize::from(!row.is_blank),
         }
         Ok(())
     })?;
-    let classes = &model.schema().classes[..model.schema().classes.len().min(12)];
-    applied.notices.extend((strangers > 0).then(|| {
-        format!("{strangers} rows count as wrong, because their class is unknown to the model, whose own include {classes:?}")
-    }));
     inputs.print_notes(&applied);
     if tally.rows() == 0 {
         return Err(Error::input(

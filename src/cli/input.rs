@@ -2,9 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use sysinfo::{MemoryRefreshKind, RefreshKind, System};
+use sysinfo::{MemoryRefreshKind, ProcessRefreshKind, ProcessesToUpdate, RefreshKind, System};
 
-use crate::io::{Decimal, Missing, ReadOptions, Selection, TrainingData};
+use crate::atomic::Destination;
+use crate::io::{Decimal, Missing, Quote, ReadOptions, Selection, TrainingData};
 use crate::problem::Link;
 use crate::{Error, Loss, Offset};
 
@@ -38,7 +39,7 @@ pub struct Columns {
     /// A column that the target is in proportion to, such as years at risk: its logarithm is the offset
     #[arg(long, value_name = "COLUMN", conflicts_with = "offset")]
     exposure: Option<String>,
-    /// What to do with rows that lack a feature [default: drop, unless one column would cost a quarter of them]
+    /// What to do with rows that lack a feature [default: drop, unless that costs over a quarter of them]
     #[arg(long)]
     missing: Option<Missing>,
     /// Stream rows from disk if they need more than this, such as 2G [default: the free memory]
@@ -95,6 +96,12 @@ pub struct Format {
     /// The character between fields, or "tab" or "space"
     #[arg(long, value_name = "CHAR", value_parser = delimiter)]
     delimiter: Option<u8>,
+    /// The character that encloses fields, or "none" if quotes are ordinary characters
+    #[arg(long, value_name = "CHAR|none", value_parser = quote)]
+    quote: Option<Quote>,
+    /// The character that makes a delimiter, quote or line end after it an ordinary one, such as '\'
+    #[arg(long, value_name = "CHAR", value_parser = escape)]
+    escape: Option<u8>,
     /// The decimal mark
     #[arg(long)]
     decimal: Option<Decimal>,
@@ -116,6 +123,9 @@ pub struct Format {
     /// The form of dates that are not ISO 8601, such as %d/%m/%Y
     #[arg(long, value_name = "PATTERN")]
     date_format: Option<String>,
+    /// Treat a row that holds the totals of others as data
+    #[arg(long)]
+    keep_totals: bool,
     /// The index that LIBSVM files give the first column of the matrix that a model was fitted on
     #[arg(long, value_name = "0|1", value_parser = clap::value_parser!(u8).range(..=1))]
     index_base: Option<u8>,
@@ -130,10 +140,25 @@ fn delimiter(text: &str) -> Result<u8, &'static str> {
     }
 }
 
+fn quote(text: &str) -> Result<Quote, &'static str> {
+    match text.as_bytes() {
+        b"none" => Ok(Quote::None),
+        &[byte] => Ok(Quote::Character(byte)),
+        _ => Err("give one ASCII character, or \"none\""),
+    }
+}
+
+fn escape(text: &str) -> Result<u8, &'static str> {
+    if let &[byte] = text.as_bytes() { Ok(byte) } else { Err("give one ASCII character") }
+}
+
 impl Format {
     pub fn options(&self, threads: Option<usize>) -> ReadOptions {
         ReadOptions {
             delimiter: self.delimiter,
+            quote: self.quote,
+            escape: self.escape,
+            keep_totals: self.keep_totals,
             decimal: self.decimal,
             header: (self.header || self.no_header).then_some(self.header),
             skip_lines: self.skip_lines.map(|lines| lines as usize),
@@ -149,12 +174,17 @@ impl Format {
 
 /// The bytes of memory that this process could still take.
 pub fn free_memory() -> anyhow::Result<usize> {
-    let system =
+    let mut system =
         System::new_with_specifics(RefreshKind::nothing().with_memory(MemoryRefreshKind::nothing().with_ram()))?;
-    Ok(system.cgroup_limits().map_or(u64::MAX, |limits| limits.total_memory).min(system.available_memory()) as usize)
+    let this = sysinfo::get_current_pid().map_err(anyhow::Error::msg)?;
+    system.refresh_processes_specifics(ProcessesToUpdate::Some(&[this]), false, ProcessRefreshKind::nothing());
+    // Slurm and systemd limit a cgroup below the root. What a group has cached can be reclaimed, so that counts as free.
+    let limits = system.process(this).and_then(|process| process.cgroup_limits()).or_else(|| system.cgroup_limits());
+    let in_group = limits.map_or(u64::MAX, |limits| limits.total_memory.saturating_sub(limits.rss));
+    Ok(in_group.min(system.available_memory()) as usize)
 }
 
-/// Refuses, before any work is done, outputs that would replace an input or each other, or that have no folder.
+/// Refuses, before any work is done, outputs that would replace an input or each other, or that cannot be written.
 pub fn check_outputs<'a>(
     outputs: impl IntoIterator<Item = &'a PathBuf>,
     inputs: impl IntoIterator<Item = &'a PathBuf>,
@@ -165,14 +195,16 @@ pub fn check_outputs<'a>(
         if output.is_dir() || output == "-" {
             return Err(Error::input(format!("{} is not a file to write to", output.display()), "give a file name"));
         }
-        let in_folder = || {
-            let absolute = std::path::absolute(output)?;
-            Ok(absolute.parent().unwrap_or(&absolute).canonicalize()?.join(absolute.file_name().unwrap_or_default()))
+        let path = match Destination::of(output).map_err(Error::writing(output))? {
+            Destination::File(path) => path,
+            // Standard output may have been redirected to an input.
+            Destination::Stream(_) if output.is_file() => output.canonicalize().unwrap_or_else(|_| output.clone()),
+            Destination::Stream(_) => continue,
         };
-        if output.exists() && !output.is_file() {
-            continue;
+        if let Some(folder) = taken.iter().find(|&input| input.is_dir() && path.starts_with(input)) {
+            let problem = format!("{} is inside the input folder {}", output.display(), folder.display());
+            return Err(Error::input(problem, "write to another folder"));
         }
-        let path = output.canonicalize().or_else(|_| in_folder()).map_err(Error::writing(output))?;
         if taken.contains(&path) {
             return Err(Error::input(
                 format!("{} is also an input or another output", output.display()),

@@ -16,7 +16,7 @@ use crate::{Error, Model};
 pub struct Inputs {
     /// A model that `train -o` saved
     pub model: PathBuf,
-    /// Files with the model's columns, in any order and any format that train reads; - is standard input
+    /// Files or folders with the model's columns, in any order and any format that train reads; - is standard input
     #[arg(required = true)]
     pub data: Vec<PathBuf>,
     /// What to do with a level that the training data did not have
@@ -54,7 +54,8 @@ pub struct Arguments {
 pub fn run(arguments: &Arguments) -> anyhow::Result<Status> {
     keep_freed_memory();
     let inputs = &arguments.inputs;
-    check_outputs(&arguments.output, inputs.data.iter().chain([&inputs.model]))?;
+    let standard_output = Some(PathBuf::from("/dev/stdout")).filter(|path| path.is_file());
+    check_outputs(arguments.output.as_ref().or(standard_output.as_ref()), inputs.data.iter().chain([&inputs.model]))?;
     let model = Model::load(&inputs.model)?;
     let applied = match &arguments.output {
         None => write(arguments, &model, &mut io::stdout().lock(), "standard output".as_ref())?,

@@ -114,10 +114,9 @@ impl Dataset<'_> {
         if totals.iter().any(|entry| !entry.0.is_finite()) {
             self.y[0].check_finite("y")?;
         }
-        if totals.len() > MAX_OUTPUTS || totals.len() > (self.counted_rows() / 2).max(20) {
+        if totals.len() > MAX_OUTPUTS {
             let problem = format!("the target {:?} has too many distinct values to be classes", self.target_name());
-            let help =
-                format!("a class needs several rows, and there may be {MAX_OUTPUTS}; for amounts, use another loss");
+            let help = format!("there may be {MAX_OUTPUTS} classes; for a continuous target, use another loss");
             return Err(Error::input(problem, help));
         }
         Ok(Classes {

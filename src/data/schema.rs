@@ -50,17 +50,27 @@ pub struct Conventions {
     pub decimal_comma: bool,
     /// The number of columns, if they had no names and are known by their positions alone.
     pub unnamed_columns: Option<usize>,
+    /// Whether the times and durations of a Parquet file are converted to days and seconds. Models before format
+    /// version 3 were fitted on the stored integers.
+    #[serde(default)]
+    pub converts_time_units: bool,
+}
+
+impl Conventions {
+    /// The texts that mean "missing" unless a user lists others.
+    pub(crate) const USUAL_MARKERS: [&str; 10] =
+        ["NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "null", "NULL", "?"];
 }
 
 impl Default for Conventions {
     fn default() -> Self {
-        let usual = ["NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "null", "NULL", "?"];
         Self {
-            missing_values: usual.map(String::from).into(),
+            missing_values: Self::USUAL_MARKERS.map(String::from).into(),
             fill: false,
             date_format: None,
             decimal_comma: false,
             unnamed_columns: None,
+            converts_time_units: true,
         }
     }
 }
@@ -82,6 +92,8 @@ pub enum Encoding {
     Number,
     /// One feature: the days since 1970-01-01.
     Date,
+    /// One feature: the time of day, as a fraction of the day.
+    Time,
     /// One feature a level, named `column=level`, that is 1 on the rows of that level.
     Category {
         /// The level that has no feature, and that the others are measured against.
@@ -103,7 +115,7 @@ impl Column {
     /// The number of features.
     pub fn width(&self) -> usize {
         match &self.encoding {
-            Encoding::Number | Encoding::Date => 1,
+            Encoding::Number | Encoding::Date | Encoding::Time => 1,
             Encoding::Category { levels, .. } => levels.len(),
             Encoding::Entries { count, .. } => *count,
         }
@@ -176,7 +188,7 @@ impl Schema {
         let mut names = Vec::with_capacity(self.width());
         for Column { name, encoding } in &self.columns {
             match encoding {
-                Encoding::Number | Encoding::Date => names.push(name.clone()),
+                Encoding::Number | Encoding::Date | Encoding::Time => names.push(name.clone()),
                 Encoding::Category { levels, .. } => {
                     names.extend(levels.iter().map(|level| format!("{name}={level}")));
                 }

@@ -3,14 +3,15 @@
 use std::path::{Path, PathBuf};
 
 use super::ReadOptions;
+use super::files::Files;
 use super::gaps::Gaps;
-use super::levels::canonical;
+use super::labels::Labels;
 use super::names::find;
 use super::scorer::{Scored, Scorer, Unseen};
 use super::source::{Reading, label};
-use super::table::{INDEX_NOTICE, Kind, Table, Want};
+use super::table::{Batch, Kind, Table, Want};
 use super::target_file::TargetFile;
-use crate::data::{Encoding, Schema};
+use crate::data::{Conventions, Encoding, Schema};
 use crate::model::Model;
 use crate::threads::Threads;
 use crate::{Error, Result};
@@ -29,6 +30,8 @@ pub struct Request {
     pub target_file: Option<PathBuf>,
     /// What to do with new levels.
     pub unseen: Unseen,
+    /// Whether to pass over rows that hold the totals of others, as training does.
+    pub skips_totals: bool,
 }
 
 /// One row of input, with its scores.
@@ -57,7 +60,7 @@ pub struct Applied {
 /// Columns are matched by name, and read as they were in training.
 ///
 /// # Errors
-/// If a file cannot be read or lacks a column, or `visit` fails.
+/// If a file cannot be read or lacks a column, the labels are not those of the model, or `visit` fails.
 pub fn apply(
     model: &Model,
     paths: &[impl AsRef<Path>],
@@ -65,8 +68,8 @@ pub fn apply(
     request: &Request,
     mut visit: impl FnMut(&Predicted<'_>) -> Result<()>,
 ) -> Result<Applied> {
-    let paths: Vec<&Path> = paths.iter().map(AsRef::as_ref).collect();
-    let (first, others) = paths.split_first().ok_or_else(|| Error::input("no file was given", "name one"))?;
+    let files = Files::list(paths)?;
+    let first = &files.paths[0];
     let schema = model.schema();
     let names: Vec<String> =
         schema.inputs().chain(&request.texts).chain(&request.labels).chain(&request.numbers).cloned().collect();
@@ -77,7 +80,9 @@ pub fn apply(
         expected: names.clone(),
         threads: Threads::new(options.threads)?,
     };
-    let mut outside = request.target_file.as_deref().map(|path| TargetFile::open(&reading, path)).transpose()?;
+    let allows_missing = options.missing_values.is_some() || conventions.missing_values != Conventions::USUAL_MARKERS;
+    let mut outside =
+        request.target_file.as_deref().map(|path| TargetFile::open(&reading, path, allows_missing)).transpose()?;
 
     if let Some(found) = outside.as_ref().map(TargetFile::targets).filter(|&found| found != schema.targets.len()) {
         return Err(Error::Shape(format!(
@@ -87,7 +92,7 @@ pub fn apply(
     }
 
     let mut scorer = Scorer::new(model, request.unseen, options.threads);
-    let mut source = reading.open(first)?;
+    let mut source = reading.open_listed(&files, 0)?;
     let table = source.table();
     scorer.index_base = index_base(table, schema, options, &label(first))?;
     let (text_start, number_start) = (schema.inputs().count(), names.len() - request.numbers.len());
@@ -98,18 +103,22 @@ pub fn apply(
         _ => scorer.kind(j).unwrap_or(Kind::Verbatim),
     };
     let columns = find(&names_as_in_training(table, schema, request, &label(first))?, &names, &label(first))?;
-    let skips_index = table.has_index_column() && !columns.contains(&0);
     let wants: Vec<Want> = columns.into_iter().enumerate().map(|(j, column)| Want { column, kind: kind(j) }).collect();
 
     let (mut gaps, mut rows, description) = (Gaps::default(), 0, table.description());
-    reading.read_all(table, others, &wants, &mut |mut batch| {
+    let mut labels = Labels::new(&schema.classes);
+    let sink = &mut |mut batch: Batch| {
         let Scored { scores, complete } = scorer.score(&batch, wants.len())?;
         gaps.add(&mut batch);
-        let labels = batch.texts[label_start..number_start].iter().flatten();
-        let classes = Vec::from_iter(labels.map(|label| model.class_number(&canonical(label))));
+        let distinct_labels = batch.texts[label_start..number_start].iter().flatten();
+        let classes = Vec::from_iter(distinct_labels.map(|label| labels.position(label)));
         let (mut texts, mut numbers) = (Vec::new(), Vec::new());
         for (row, (cells, scores)) in batch.cells.chunks(wants.len()).zip(scores.chunks(model.outputs())).enumerate() {
             let is_blank = batch.blank_rows.binary_search(&row).is_ok();
+            if request.skips_totals && batch.total_rows.binary_search(&row).is_ok() {
+                rows += 1;
+                continue;
+            }
             texts.clear();
             texts.extend(
                 (text_start..label_start)
@@ -120,28 +129,36 @@ pub fn apply(
                 numbers.extend(targets.row(rows)?.unwrap_or_default());
                 numbers.resize(targets.targets(), f64::NAN);
                 if model.loss().classifies() && !numbers[0].is_nan() {
-                    numbers[0] = model.class_number(&numbers[0].to_string());
+                    let class = labels.position(&numbers[0].to_string());
+                    labels.count(class, usize::from(!is_blank));
+                    numbers[0] = class as f64;
                 }
             }
-            numbers.extend(
-                cells[label_start..number_start]
-                    .iter()
-                    .map(|&cell| if cell.is_nan() { cell } else { classes[cell as usize] }),
-            );
+            for &cell in &cells[label_start..number_start] {
+                let class = (!cell.is_nan()).then(|| classes[cell as usize]);
+                class.iter().for_each(|&class| labels.count(class, 1));
+                numbers.push(class.map_or(f64::NAN, |class| class as f64));
+            }
             numbers.extend(&cells[number_start..]);
             rows += usize::from(!is_blank);
             visit(&Predicted { scores: complete[row].then_some(scores), texts: &texts, numbers: &numbers, is_blank })?;
         }
         Ok(())
-    })?;
+    };
+    let mut notices = Vec::new();
+    if request.skips_totals {
+        notices = reading.read_marking_totals(table, &files, &wants, sink)?;
+    } else {
+        reading.read_all(table, &files, &wants, sink)?;
+    }
     outside.iter().try_for_each(|targets| targets.check_length("the data", rows))?;
 
     let is_filled = |j: usize| conventions.fill && j < schema.columns.len();
     let unfilled = gaps.describe(&names, |j| !is_filled(j) && !(text_start..label_start).contains(&j));
-    let mut notices = Vec::from_iter(unfilled.map(|gaps| format!("rows with missing values have no result: {gaps}")));
+    notices.extend(unfilled.map(|gaps| format!("rows with missing values have no result: {gaps}")));
     notices.extend(gaps.describe(&names, is_filled).map(|gaps| format!("filled missing values: {gaps}")));
     notices.extend(scorer.notices(rows));
-    notices.extend(skips_index.then(|| INDEX_NOTICE.to_owned()));
+    notices.extend(labels.finish()?);
     Ok(Applied { description, notices })
 }
 

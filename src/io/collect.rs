@@ -19,13 +19,17 @@ pub(super) struct Collector<'a> {
     roles: &'a Roles,
     selection: &'a Selection,
     options: &'a ReadOptions,
-    /// The names of the wanted columns.
+    /// The names of the wanted columns, and then one for any target file.
     names: Vec<String>,
+    /// The number of wanted columns.
+    width: usize,
     /// Targets that come from another file, with a row for each of this one's.
     outside_targets: Option<TargetFile>,
     levels: BTreeMap<usize, Levels>,
     gaps: Gaps,
+    /// The rows of data, and the rows of totals besides.
     rows_read: usize,
+    total_rows: usize,
     /// One cell for each feature column, row after row.
     cells: Store<f64>,
     entries: SparseStore,
@@ -59,11 +63,13 @@ impl<'a> Collector<'a> {
         Self {
             roles,
             selection,
-            names,
+            width: names.len(),
+            names: names.into_iter().chain(outside_targets.as_ref().map(|_| "the target file".into())).collect(),
             outside_targets,
             levels,
             gaps: Gaps::default(),
             rows_read: 0,
+            total_rows: 0,
             options,
             cells: Store::new(options.room_for_features(), options),
             entries: SparseStore::new(options.room_for_features(), options),
@@ -76,7 +82,7 @@ impl<'a> Collector<'a> {
     }
 
     pub fn add(&mut self, mut batch: Batch) -> Result<()> {
-        let (features, width, fills) = (self.roles.features.len(), self.names.len(), self.fills());
+        let (features, width, fills) = (self.roles.features.len(), self.width, self.fills());
         for (&index, levels) in &mut self.levels {
             let codes: Vec<f64> = batch.texts[index].iter().map(|text| levels.code(text)).collect::<Result<_>>()?;
             let missing = if fills && index < features { levels.code(MISSING)? } else { f64::NAN };
@@ -88,19 +94,29 @@ impl<'a> Collector<'a> {
         self.gaps.add(&mut batch);
 
         let mut blank = batch.blank_rows.iter().peekable();
+        let mut totals = batch.total_rows.iter().peekable();
         for (row, cells) in batch.cells.chunks(width).enumerate() {
             if blank.next_if_eq(&&row).is_some() {
                 continue;
+            } else if totals.next_if_eq(&&row).is_some() {
+                self.total_rows += 1;
+                continue;
             }
             self.rows_read += 1;
+            let number = self.rows_read + self.total_rows;
             if has_gaps && cells[if fills { features } else { 0 }..].iter().any(|cell| cell.is_nan()) {
                 continue;
             }
             let (targets, rest) = cells[features..].split_at(self.roles.targets.len());
-            let targets =
-                self.outside_targets.as_mut().map_or(Ok(Some(targets)), |file| file.row(self.rows_read - 1))?;
+            let outside = self.outside_targets.as_mut().map(|file| file.row(number - 1)).transpose()?;
+            if outside.flatten().is_some_and(|targets| targets.iter().any(|target| target.is_nan())) {
+                self.gaps.add_one(width, "NaN or a marker");
+                continue;
+            }
             // A target file that is too short is reported at the end, with the number of rows.
-            targets.into_iter().try_for_each(|targets| self.responses.push(self.rows_read, targets, rest))?;
+            if let Some(targets) = outside.unwrap_or(Some(targets)) {
+                self.responses.push(number, targets, rest)?;
+            }
             self.levels.iter_mut().for_each(|(&index, levels)| levels.counts[cells[index] as usize] += 1);
             if self.roles.has_entries {
                 self.entries.push(&batch.entries, row)?;
@@ -113,13 +129,6 @@ impl<'a> Collector<'a> {
 
     pub fn finish(mut self, file: &str, notices: &mut Vec<String>) -> Result<Collected> {
         self.check_rows(file)?;
-        if let Some(totals) = self.row_of_totals()? {
-            self.levels.iter_mut().for_each(|(&index, levels)| levels.counts[totals[index] as usize] -= 1);
-            self.cells.remove_last(totals.len());
-            self.responses.pop();
-            self.rows_read -= 1;
-            notices.push("left out the last row, which holds the totals of the others".into());
-        }
         let (rows, features, fills) = (self.responses.rows(), self.roles.features.len(), self.fills());
         let rows_dropped = self.rows_read - rows;
         if let Some(gaps) = self.gaps.describe(&self.names, |want| !fills || want >= features) {
@@ -136,11 +145,16 @@ impl<'a> Collector<'a> {
                 Some(levels) => {
                     levels.encode(self.roles.baselines[index].as_deref(), self.selection.all_levels, notices)?
                 }
-                None => (if want.kind == Kind::Date { Encoding::Date } else { Encoding::Number }, Vec::new()),
+                None if want.kind == Kind::Date => (Encoding::Date, Vec::new()),
+                None if want.kind == Kind::Time => (Encoding::Time, Vec::new()),
+                None => (Encoding::Number, Vec::new()),
             };
-            if encoding == Encoding::Date {
-                notices.push(format!("column {:?} holds dates, read as days since 1970-01-01", self.names[index]));
-            }
+            let unit = match encoding {
+                Encoding::Date => Some("dates, read as days since 1970-01-01"),
+                Encoding::Time => Some("times of day, read as fractions of a day"),
+                _ => None,
+            };
+            notices.extend(unit.map(|unit| format!("column {:?} holds {unit}", self.names[index])));
             columns.push(Column { name: self.names[index].clone(), encoding });
             one_hot.push(features);
         }
@@ -160,32 +174,6 @@ impl<'a> Collector<'a> {
         Ok(Collected { features, columns, responses: self.responses, classes, rows_dropped })
     }
 
-    /// The last row's cells, if it is the sum of the others in the target and in every feature that is a number.
-    fn row_of_totals(&self) -> Result<Option<Vec<f64>>> {
-        let (features, targets, rows) = (&self.roles.features, &self.responses.targets[0], self.responses.rows());
-        if rows < 5 || self.roles.has_entries || self.levels.contains_key(&features.len()) {
-            return Ok(None);
-        }
-        // Small whole numbers add up by chance, but then the last does not stand out.
-        let (last, mut rivals) = (targets.read(rows - 1..rows, 1)?[0].abs(), 0);
-        for block in targets.blocks(1, 1) {
-            rivals += targets.read(block, 1)?.iter().filter(|other| 2.0 * other.abs() >= last).count();
-            if rivals > 1 {
-                return Ok(None);
-            }
-        }
-        for (store, kinds) in
-            [(targets, vec![Kind::Number]), (&self.cells, features.iter().map(|want| want.kind).collect())]
-        {
-            let (sums, last) = (column_sums(store, kinds.len(), None)?.0, store.read(rows - 1..rows, kinds.len())?);
-            let is_total = |j: usize| (2.0 * last[j] - sums[j]).abs() < 1e-9 * last[j].abs();
-            if !(0..kinds.len()).all(|j| kinds[j] != Kind::Number || is_total(j)) {
-                return Ok(None);
-            }
-        }
-        Ok(Some(self.cells.read(rows - 1..rows, features.len())?.into_owned()))
-    }
-
     fn check_rows(&self, file: &str) -> Result<()> {
         if self.rows_read == 0 {
             return Err(Error::input(
@@ -193,22 +181,30 @@ impl<'a> Collector<'a> {
                 "give a table with a row for each example",
             ));
         }
-        self.outside_targets.iter().try_for_each(|targets| targets.check_length(file, self.rows_read))?;
-        let Some((want, count, gaps)) = self.gaps.by_column(&self.names).max_by_key(|gaps| gaps.1) else {
+        let all_rows = self.rows_read + self.total_rows;
+        self.outside_targets.iter().try_for_each(|targets| targets.check_length(file, all_rows))?;
+        let is_too_many = |lost: usize| 4 * lost > self.rows_read;
+        let lost = self.rows_read - self.responses.rows();
+        if lost < self.rows_read && (self.selection.missing.is_some() || !is_too_many(lost)) {
             return Ok(());
-        };
-        if self.responses.rows() == 0 || self.selection.missing.is_none() && 4 * count > self.rows_read {
-            let problem = format!("{file}: missing values would cost too many of its {} rows: {gaps}", self.rows_read);
-            let others = match want < self.roles.features.len() {
-                true => format!("--ignore {}, --missing fill or --missing drop", self.names[want]),
-                false => "--missing drop".into(),
-            };
-            return Err(Error::input(
-                problem,
-                format!("pass {others}; if that text is a real value, list the true markers in --missing-values"),
-            ));
         }
-        Ok(())
+        let features = self.roles.features.len();
+        let is_costly = |want: usize| !self.fills() || want >= features;
+        let worst = self.gaps.by_column(&self.names).filter(|gaps| is_costly(gaps.0)).max_by_key(|gaps| gaps.1);
+        let (gaps, flags) = match worst {
+            Some((want, count, gaps)) if is_too_many(count) && want < features => {
+                (gaps, format!("--ignore {}, --missing fill or --missing drop", self.names[want]))
+            }
+            Some((_, count, gaps)) if is_too_many(count) => (gaps, "--missing drop".into()),
+            _ => (
+                self.gaps.describe(&self.names, is_costly).unwrap_or_default(),
+                "--missing fill or --missing drop".into(),
+            ),
+        };
+        Err(Error::input(
+            format!("{file}: missing values would cost {lost} of its {} rows: {gaps}", self.rows_read),
+            format!("pass {flags}; if that text is a real value, list the true markers in --missing-values"),
+        ))
     }
 
     fn fill_with_means(&mut self) -> Result<()> {

@@ -1,5 +1,7 @@
 //! Running a model over columns that are already in memory, as in a data frame.
 
+use super::labels::Labels;
+use super::markers::{Sentinels, Storage};
 use super::names::find;
 use super::scorer::{Scored, Scorer, Unseen};
 use super::table::{Batch, Dictionary, GapCounts, Kind};
@@ -26,6 +28,18 @@ pub fn find_columns(model: &Model, names: &[String]) -> Result<Vec<usize>> {
     find(names, model.schema().inputs(), "the table")
 }
 
+/// The [class number](Model::class_number) of each of the distinct `labels`, which have so many rows each; and
+/// notices of those that the model does not know as they are written.
+///
+/// # Errors
+/// If they seem to be other names for the model's classes.
+pub fn class_numbers(model: &Model, labels: &[(String, usize)]) -> Result<(Vec<usize>, Vec<String>)> {
+    let mut matcher = Labels::new(&model.schema().classes);
+    let positions = Vec::from_iter(labels.iter().map(|(label, _)| matcher.position(label)));
+    positions.iter().zip(labels).for_each(|(&position, &(_, rows))| matcher.count(position, rows));
+    Ok((positions, matcher.finish()?))
+}
+
 /// For each row of those `columns`, the [score](Model::scores) of each output, or NaN where a gap
 /// prevents it; and notices of unseen levels.
 ///
@@ -43,17 +57,22 @@ pub fn score_columns(model: &Model, columns: &[Cells]) -> Result<(Vec<f64>, Vec<
     }
 
     let (mut batch, mut gaps) = (Batch { cells: vec![0.0; rows * width], ..Batch::default() }, GapCounts::default());
+    let conventions = &schema.conventions;
+    let sentinels = Sentinels::numbers(conventions, Storage::Exact);
     for (j, (cells, name)) in columns.iter().zip(schema.inputs()).enumerate() {
         let mut dictionary = Dictionary::default();
         for row in 0..rows {
             let cell = match (cells, scorer.kind(j)) {
                 (Cells::Numbers(values), Some(Kind::Number)) => {
-                    Some(if values[row].is_nan() { gaps.add(j, b"") } else { values[row] })
+                    let is_missing = values[row].is_nan() || sentinels.contains(values[row]);
+                    Some(if is_missing { gaps.add(j, b"") } else { values[row] })
                 }
-                (Cells::Texts(values), Some(kind @ (Kind::Level | Kind::Date))) => match &values[row] {
+                (Cells::Texts(values), Some(kind @ (Kind::Level | Kind::Date | Kind::Time))) => match &values[row] {
                     None => Some(gaps.add(j, b"")),
+                    Some(text) if conventions.marks_level(text.trim().as_bytes()) => Some(gaps.add(j, b"")),
+                    Some(text) if kind == Kind::Time => dates::parse_time(text.trim().as_bytes()),
                     Some(text) if kind == Kind::Level => dictionary.code(text.as_bytes()),
-                    Some(text) => dates::parse(text.trim().as_bytes(), schema.conventions.date_format.as_deref()),
+                    Some(text) => dates::parse(text.trim().as_bytes(), conventions.date_format.as_deref()),
                 },
                 _ => None,
             };

@@ -15,6 +15,11 @@ impl Gaps {
         }
     }
 
+    /// Counts one missing value that no batch held.
+    pub fn add_one(&mut self, want: usize, marker: &str) {
+        *self.0.entry(want).or_default().entry(marker.into()).or_default() += 1;
+    }
+
     /// For each wanted column with gaps: its index, their number, and such as `9 in "sex" (NA)`.
     pub fn by_column<'a>(&'a self, names: &'a [String]) -> impl Iterator<Item = (usize, usize, String)> + 'a {
         self.0.iter().map(|(&want, markers)| {

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use unicode_normalization::UnicodeNormalization;
 
-use super::names::tidy;
+use super::names::{tidy, with_plain_spaces};
 use super::store::Store;
 use crate::data::Encoding;
 use crate::{Error, Result};
@@ -15,16 +15,46 @@ const MAX_LEVELS: usize = 100_000;
 /// The level that gaps become, when they are filled.
 pub(super) const MISSING: &str = "(missing)";
 
-/// The level that `text` spells. Spaces around it, its Unicode form and the `.0` that a whole
+/// The level that `text` spells. Spaces around it, the kind of those in it, its Unicode form and the `.0` that a whole
 /// number gains in a column of floats make no difference.
 pub(super) fn canonical(text: &str) -> String {
     // Full-width and half-width letters are the ordinary ones. Other compatibility forms, such as ², are not.
     let narrowed =
         text.chars().flat_map(|c| if ('\u{ff00}'..='\u{ffef}').contains(&c) { c.nfkc().collect() } else { vec![c] });
-    let level = if text.is_ascii() { text.trim().to_owned() } else { tidy(&narrowed.collect::<String>()) };
+    let level =
+        if text.is_ascii() { text.trim().to_owned() } else { tidy(&with_plain_spaces(&narrowed.collect::<String>())) };
     match level.split_once(['.', ',']) {
         Some((whole, "0" | "00")) if whole.parse::<i64>().is_ok() => whole.to_owned(),
         _ => level,
+    }
+}
+
+/// The form that a `level` shares with those that differ from it only in case or a final full stop.
+fn loose(level: &str) -> String {
+    with_plain_spaces(level).trim_end_matches('.').to_lowercase()
+}
+
+/// Finds a known level that new data spells in another way: `High.` for `high`, or `1` for `true`.
+pub(super) struct Spellings(HashMap<String, Option<usize>>);
+
+impl Spellings {
+    /// Takes each known level with its position.
+    pub fn new<'a>(levels: impl Iterator<Item = (&'a str, usize)>) -> Self {
+        let mut positions = HashMap::new();
+        for (level, position) in levels {
+            positions.entry(Self::key(level)).and_modify(|shared| *shared = None).or_insert(Some(position));
+        }
+        Self(positions)
+    }
+
+    /// The position of the level that `text` is a spelling of, if there is just one.
+    pub fn find(&self, text: &str) -> Option<usize> {
+        *self.0.get(&Self::key(text))?
+    }
+
+    fn key(level: &str) -> String {
+        let key = loose(level);
+        key.parse::<bool>().map_or(key, |truth| u8::from(truth).to_string())
     }
 }
 
@@ -82,9 +112,7 @@ impl Levels {
 
     fn near_twins(&self, levels: &[&String]) -> Option<String> {
         let mut by_case = HashMap::new();
-        let (first, second) = levels
-            .iter()
-            .find_map(|level| Some((by_case.insert(level.trim_end_matches('.').to_lowercase(), level)?, level)))?;
+        let (first, second) = levels.iter().find_map(|level| Some((by_case.insert(loose(level), level)?, level)))?;
         Some(format!(
             "column {:?} has levels that differ only in case or a full stop, such as {first:?} and {second:?}",
             self.column

@@ -16,13 +16,18 @@ mod collect;
 mod content;
 mod expand;
 mod features;
+mod files;
+mod foreign;
 mod frame;
 mod gaps;
+mod labels;
 mod levels;
+mod markers;
 mod names;
 mod npy;
 mod options;
 mod parquet;
+mod partition;
 mod responses;
 mod roles;
 mod scorer;
@@ -31,12 +36,13 @@ mod store;
 mod table;
 mod target_file;
 mod text;
+mod totals;
 mod training;
 
 pub use apply::{Applied, Predicted, Request, apply};
 #[doc(hidden)]
-pub use frame::{Cells, find_columns, score_columns};
-pub use options::{Decimal, Missing, ReadOptions, Selection};
+pub use frame::{Cells, class_numbers, find_columns, score_columns};
+pub use options::{Decimal, Missing, Quote, ReadOptions, Selection};
 #[cfg(feature = "cli")]
 pub(crate) use responses::check_row;
 pub use scorer::Unseen;

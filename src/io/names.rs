@@ -14,7 +14,13 @@ pub(super) fn tidy(text: &str) -> String {
 
 /// The form in which names are compared.
 pub(super) fn folded(name: &str) -> String {
-    tidy(name).to_lowercase()
+    with_plain_spaces(&tidy(name)).to_lowercase()
+}
+
+/// `text` with ordinary spaces for the no-break ones, and without the invisible characters that copying leaves in it.
+pub(super) fn with_plain_spaces(text: &str) -> String {
+    let visible = text.chars().filter(|c| !matches!(c, '\u{200b}' | '\u{200e}' | '\u{200f}' | '\u{feff}'));
+    visible.map(|c| if c.is_whitespace() && !c.is_ascii() { ' ' } else { c }).collect()
 }
 
 /// The position in `names` of each of `wanted`. An exact match beats one that differs in case.

@@ -5,6 +5,7 @@ use std::ops::Range;
 use ndarray_npy::npy::header::Header;
 
 use super::content::Content;
+use super::markers::{Sentinels, Storage};
 use super::store::Stored;
 use super::table::{Batch, Dictionary, GapCounts, Kind, MAX_COLUMNS, Sink, Table, Want};
 use crate::data::{Conventions, Order, Real, Schema};
@@ -28,7 +29,7 @@ pub(super) struct Array {
     pub rows: usize,
     pub order: Order,
     names: Vec<String>,
-    markers: Vec<f64>,
+    sentinels: Sentinels,
 }
 
 fn decoder(descriptor: &str) -> Option<(Decode, usize)> {
@@ -89,11 +90,16 @@ impl Array {
                 rest.len()
             )));
         }
+        let storage = match &descriptor[1..] {
+            "f2" => Storage::Half,
+            "f4" => Storage::Single,
+            _ => Storage::Exact,
+        };
         Ok(Self {
             offset: content.as_ref().len() - rest.len(),
             order: if header.layout.is_fortran() { Order::ColumnMajor } else { Order::RowMajor },
             names: (0..columns).map(Schema::default_name).collect(),
-            markers: conventions.missing_values.iter().filter_map(|marker| marker.parse().ok()).collect(),
+            sentinels: Sentinels::numbers(conventions, storage),
             label: label.into(),
             content,
             descriptor,
@@ -166,6 +172,23 @@ impl Array {
         Ok(())
     }
 
+    /// Replaces the markers in the `block` from row `first` on by NaN, and fails if it holds an infinity.
+    pub fn mark_missing(&self, first: usize, block: &mut [f64]) -> Result<()> {
+        for (position, value) in block.iter_mut().enumerate() {
+            if self.sentinels.contains(*value) {
+                *value = f64::NAN;
+            } else if value.is_infinite() {
+                return Err(self.not_finite(first + position / self.names.len(), position % self.names.len(), *value));
+            }
+        }
+        Ok(())
+    }
+
+    /// The text of a `value`, with the digits of the array's own type.
+    fn to_text(&self, value: f64) -> String {
+        if self.is_single() { (value as f32).to_string() } else { value.to_string() }
+    }
+
     fn not_finite(&self, row: usize, column: usize, value: f64) -> Error {
         let problem = format!("{} has {value} at [{row}, {column}], in column {:?}", self.label, self.names[column]);
         Error::input(problem, if value.is_nan() { "pass --missing drop or --missing fill" } else { "remove that row" })
@@ -193,13 +216,13 @@ impl Table for Array {
                 for (index, &Want { column, kind }) in wants.iter().enumerate() {
                     let value = values[column];
                     cells.push(match kind {
-                        Kind::Verbatim => dictionaries[index].code_number(value),
-                        _ if value.is_nan() || self.markers.contains(&value) => {
-                            gaps.add(index, value.to_string().as_bytes())
+                        Kind::Verbatim => dictionaries[index].code_number(self.to_text(value)),
+                        _ if value.is_nan() || self.sentinels.contains(value) => {
+                            gaps.add(index, self.to_text(value).as_bytes())
                         }
                         _ if value.is_infinite() => return Err(self.not_finite(row, column, value)),
                         Kind::Level => dictionaries[index].code_number(value),
-                        Kind::Number | Kind::Date => value,
+                        Kind::Number | Kind::Date | Kind::Time => value,
                     });
                 }
                 row += 1;

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use crate::{Loss, Offset};
+use crate::{Error, Loss, Offset, Result};
 
 /// How a file is written. Whatever is `None` is worked out from the file.
 #[derive(Clone, Debug, Default)]
@@ -10,6 +10,10 @@ use crate::{Loss, Offset};
 pub struct ReadOptions {
     /// The byte between fields. A space stands for any run of spaces and tabs.
     pub delimiter: Option<u8>,
+    /// What encloses a field that holds delimiters or line ends.
+    pub quote: Option<Quote>,
+    /// The byte, usually a backslash, that makes a delimiter, a quote or a line end after it an ordinary character.
+    pub escape: Option<u8>,
     /// The decimal mark.
     pub decimal: Option<Decimal>,
     /// Whether the first row names the columns.
@@ -22,6 +26,8 @@ pub struct ReadOptions {
     pub missing_values: Option<Vec<String>>,
     /// A `strftime` pattern for dates that are not ISO 8601, in place of the model's.
     pub date_format: Option<String>,
+    /// Whether a row that holds the totals of other rows is data like any other.
+    pub keep_totals: bool,
     /// The first index of LIBSVM files, for a model that was fitted on a matrix and does not know it.
     pub index_base: Option<usize>,
     /// The threads that parse.
@@ -30,6 +36,33 @@ pub struct ReadOptions {
     pub max_memory: Option<usize>,
     /// The folder of that file. By default it is the first usual one that is on a disk.
     pub temp_dir: Option<PathBuf>,
+}
+
+impl ReadOptions {
+    /// Fails if one character is given two jobs.
+    pub(super) fn check_dialect(&self) -> Result<()> {
+        for (name, character) in [("quote", self.quote.and_then(Quote::character)), ("escape", self.escape)] {
+            if character.is_some_and(|byte| Some(byte) == self.delimiter || !byte.is_ascii_punctuation()) {
+                return Err(Error::option(name, "must be a punctuation character other than the delimiter"));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// How the fields of delimited text are quoted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Quote {
+    /// They are not: a quote is an ordinary character.
+    None,
+    /// Between two of these bytes. Inside them, it is doubled or escaped.
+    Character(u8),
+}
+
+impl Quote {
+    pub(super) fn character(self) -> Option<u8> {
+        if let Self::Character(byte) = self { Some(byte) } else { None }
+    }
 }
 
 /// The mark between the whole part of a number and its fraction. The other may separate thousands.
@@ -76,7 +109,7 @@ pub struct Selection {
     pub offset: Option<Offset>,
     /// The loss, if it is known, so that a target that it refuses is reported with its row.
     pub loss: Option<Loss>,
-    /// Without a choice, rows with gaps are left out, unless one column would cost a quarter of them.
+    /// Without a choice, rows with missing values are left out, unless they are over a quarter of all rows.
     pub missing: Option<Missing>,
 }
 

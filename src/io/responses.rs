@@ -53,15 +53,6 @@ impl Responses {
         self.targets.iter_mut().zip(targets).try_for_each(|(column, &target)| column.extend([target]))
     }
 
-    /// Forgets the last row.
-    pub fn pop(&mut self) {
-        self.targets
-            .iter_mut()
-            .chain(&mut self.offsets)
-            .chain(&mut self.weights)
-            .for_each(|column| column.remove_last(1));
-    }
-
     pub fn finish(self) -> Result<Responses<Stored<f64>>> {
         Ok(Responses {
             targets: self.targets.into_iter().map(Store::finish).collect::<Result<_>>()?,

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use super::Selection;
 use super::names::find;
-use super::table::{Kind, Table, Want};
+use super::table::{Kind, Table, Want, index_notice};
 use crate::{Error, Loss, Result};
 
 /// The part that each used column plays.
@@ -15,8 +15,10 @@ pub(super) struct Roles {
     pub weights: Option<usize>,
     /// For each feature, the level that was named as its baseline.
     pub baselines: Vec<Option<String>>,
-    /// Whether the table's row numbers were left out without being asked.
-    pub skipped_index: bool,
+    /// The notice that the table's index was left out without being asked.
+    pub index_notice: Option<String>,
+    /// Whether the user said that the target holds labels.
+    pub has_declared_classes: bool,
     /// Whether the only feature stands in for the entries of sparse rows.
     pub has_entries: bool,
 }
@@ -56,16 +58,21 @@ impl Roles {
                 format!("cannot include {:?}, which is the target or the weights", names[column]),
             ));
         }
-        let skipped_index = table.has_index_column() && columns.is_empty() && !ignored.contains(&0) && !is_taken(&0);
+        let is_settled = |column| !columns.is_empty() || ignored.contains(&column) || is_taken(&column);
+        let index_notice = index_notice(table, is_settled);
         if columns.is_empty() {
-            columns = (usize::from(table.has_index_column() || table.has_entries())..names.len())
-                .filter(|column| !is_taken(column))
+            let index = table.index_columns();
+            columns = (usize::from(table.has_entries())..names.len())
+                .filter(|column| !is_taken(column) && !index.contains(column))
                 .collect();
         }
         let mut seen = HashSet::new();
         columns.retain(|&column| !ignored.contains(&column) && seen.insert(column));
         if columns.is_empty() {
-            let help = "give at least one other column; if the columns are not split rightly, pass --delimiter";
+            let help = match table.index_columns().is_empty() {
+                true => "give at least one other column; if the columns are not split rightly, pass --delimiter",
+                false => "give at least one other column, or name the index in --features",
+            };
             return Err(Error::input(format!("{file} has no column to predict from"), help));
         }
         // A model finds its columns by name, so each name must lead to one.
@@ -98,7 +105,8 @@ impl Roles {
             targets: targets.iter().map(want).collect::<Result<_>>()?,
             offset,
             weights,
-            skipped_index,
+            index_notice,
+            has_declared_classes: targets.iter().any(|column| categorical.contains(column)),
             has_entries: table.has_entries(),
         })
     }

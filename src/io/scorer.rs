@@ -1,9 +1,10 @@
 //! Scoring raw columns: gaps and levels are resolved without building one-hot features.
 
 use std::borrow::Cow;
+use std::cell::OnceCell;
 use std::collections::{BTreeMap, HashMap};
 
-use super::levels::{MISSING, canonical};
+use super::levels::{MISSING, Spellings, canonical};
 use super::table::{Batch, Kind};
 use crate::data::{Encoding, Matrix, Order};
 use crate::model::{Model, scores_into};
@@ -30,6 +31,15 @@ struct Term<'m> {
     effects: Vec<f64>,
     /// The position of each level among those.
     levels: HashMap<&'m str, usize>,
+    /// The same for other spellings. It is made when the first is met.
+    spellings: OnceCell<Spellings>,
+}
+
+impl Term<'_> {
+    fn position_of_spelling(&self, level: &str) -> Option<usize> {
+        let known = self.levels.iter().map(|(&level, &position)| (level, position));
+        self.spellings.get_or_init(|| Spellings::new(known)).find(level)
+    }
 }
 
 pub(super) struct Scorer<'m> {
@@ -45,6 +55,8 @@ pub(super) struct Scorer<'m> {
     new_entries: usize,
     /// For each column with unseen levels, one of them and the rows that had any.
     strangers: BTreeMap<usize, (String, usize)>,
+    /// For each column with levels that were spelt in another way in training, one of them.
+    respelt: BTreeMap<usize, String>,
 }
 
 /// The scores of a batch.
@@ -61,7 +73,13 @@ impl<'m> Scorer<'m> {
         let outputs = || model.coefficients().chunks(means.len());
         let (mut terms, mut slopes, mut first) = (Vec::new(), vec![0.0; model.outputs() * columns.len()], 0);
         for (j, column) in columns.iter().enumerate() {
-            let mut term = Term { kind: Kind::Number, mean: means[first], effects: Vec::new(), levels: HashMap::new() };
+            let mut term = Term {
+                kind: Kind::Number,
+                mean: means[first],
+                effects: Vec::new(),
+                levels: HashMap::new(),
+                spellings: OnceCell::new(),
+            };
             if let Encoding::Category { baseline, levels } = &column.encoding {
                 let own = first..first + levels.len();
                 term.kind = Kind::Level;
@@ -70,13 +88,27 @@ impl<'m> Scorer<'m> {
                 term.effects.extend(outputs().map(|_| 0.0));
                 term.levels.extend(levels.iter().chain(baseline).map(String::as_str).zip(1..));
             } else {
-                term.kind = if column.encoding == Encoding::Date { Kind::Date } else { Kind::Number };
+                term.kind = match column.encoding {
+                    Encoding::Date => Kind::Date,
+                    Encoding::Time => Kind::Time,
+                    _ => Kind::Number,
+                };
                 outputs().enumerate().for_each(|(k, output)| slopes[k * columns.len() + j] = output[first]);
             }
             terms.push(term);
             first += column.width();
         }
-        Self { model, terms, slopes, unseen, threads, index_base: None, new_entries: 0, strangers: BTreeMap::new() }
+        Self {
+            model,
+            terms,
+            slopes,
+            unseen,
+            threads,
+            index_base: None,
+            new_entries: 0,
+            strangers: BTreeMap::new(),
+            respelt: BTreeMap::new(),
+        }
     }
 
     /// How input `j` of the model is read.
@@ -94,7 +126,11 @@ impl<'m> Scorer<'m> {
             )
         };
         let new = format!("{} values had an index that the training data did not, and were left out", self.new_entries);
-        self.strangers.iter().map(notice).chain((self.new_entries > 0).then_some(new)).collect()
+        let respelt = self.respelt.iter().map(|(&j, level)| {
+            let name = &self.model.schema().columns[j].name;
+            format!("column {name:?}: levels such as {level:?} were matched to their spelling in training")
+        });
+        respelt.chain(self.strangers.iter().map(notice)).chain((self.new_entries > 0).then_some(new)).collect()
     }
 
     /// Scores `batch`, whose rows have `width` cells: first those of the model's inputs.
@@ -122,9 +158,17 @@ impl<'m> Scorer<'m> {
             self.add_entries(batch, base, &mut scores)?;
         }
         for (j, term) in self.terms.iter().enumerate().filter(|(_, term)| term.kind == Kind::Level) {
-            let position = |text: &str| term.levels.get(canonical(text).as_str()).copied().unwrap_or(0);
-            let (positions, of_gap) =
-                (Vec::from_iter(batch.texts[j].iter().map(|text| position(text))), position(MISSING));
+            let position = |text: &String| {
+                let level = canonical(text);
+                let respelt = || {
+                    let position = term.position_of_spelling(&level).filter(|_| self.unseen != Unseen::Error)?;
+                    self.respelt.entry(j).or_insert_with(|| level.clone());
+                    Some(position)
+                };
+                term.levels.get(level.as_str()).copied().or_else(respelt).unwrap_or(0)
+            };
+            let positions = Vec::from_iter(batch.texts[j].iter().map(position));
+            let of_gap = term.levels.get(MISSING).copied().unwrap_or(0);
             for (&cell, scores) in column(j).zip(scores.chunks_mut(outputs)) {
                 let position = if cell.is_nan() { of_gap } else { positions[cell as usize] };
                 if position == 0 && !cell.is_nan() {

@@ -77,11 +77,6 @@ impl<T: Pod> Store<T> {
         Ok(())
     }
 
-    /// Removes values that the last call of [`extend`](Self::extend) added.
-    pub fn remove_last(&mut self, count: usize) {
-        self.pending.truncate(self.pending.len() - count);
-    }
-
     /// The values themselves, if they are all in memory.
     pub fn take(&mut self) -> Option<Vec<T>> {
         self.file.is_none().then(|| std::mem::take(&mut self.pending))

@@ -3,7 +3,8 @@
 use crate::Result;
 use crate::data::{Entries, Schema};
 
-pub(super) const INDEX_NOTICE: &str = "left out the unnamed index column";
+/// The first rows of a file, which settle what its columns hold.
+pub(super) const SAMPLE_ROWS: usize = 10_000;
 
 /// The most columns that a file may have.
 pub(super) const MAX_COLUMNS: usize = 1_000_000;
@@ -14,10 +15,24 @@ pub(super) enum Kind {
     Number,
     /// Days since 1970-01-01.
     Date,
+    /// A time of day, as a fraction of the day.
+    Time,
     /// Text, in which missing markers are gaps.
     Level,
     /// Text exactly as it is written.
     Verbatim,
+}
+
+impl Kind {
+    /// What one value is called in a message.
+    pub fn noun(self) -> &'static str {
+        match self {
+            Self::Number => "a number",
+            Self::Date => "a date",
+            Self::Time => "a time of day",
+            Self::Level | Self::Verbatim => "text",
+        }
+    }
 }
 
 /// A column to read, and how.
@@ -38,6 +53,10 @@ pub(super) struct Batch {
     pub gaps: Vec<(usize, String, usize)>,
     /// Rows whose every field is empty, as spreadsheets write them.
     pub blank_rows: Vec<usize>,
+    /// Rows that hold the totals of others, in order.
+    pub total_rows: Vec<usize>,
+    /// The position of its file among those of the job.
+    pub file: usize,
     /// The `index:value` pairs of each row, if the table has them.
     pub entries: Entries,
 }
@@ -50,8 +69,13 @@ pub(super) trait Table: Send {
     /// The format, and whatever had to be worked out to read it.
     fn description(&self) -> String;
 
-    /// Whether the first column only numbers the rows, as pandas and R write it.
-    fn has_index_column(&self) -> bool {
+    /// The columns that only label the rows, as pandas, Dask and R write them. They are features only if named.
+    fn index_columns(&self) -> Vec<usize> {
+        Vec::new()
+    }
+
+    /// Whether the file's metadata says that the column `name` is categorical. The file itself may lack that column.
+    fn declares_levels(&self, _name: &str) -> bool {
         false
     }
 
@@ -74,6 +98,20 @@ pub(super) trait Table: Send {
 
     /// Hands all the rows to `sink`, in order. It can be called once.
     fn read(&mut self, wants: &[Want], sink: Sink<'_>) -> Result<()>;
+}
+
+/// The notice that the index columns of `table` are left out, unless the user has decided on all of them.
+pub(super) fn index_notice(table: &dyn Table, is_settled: impl Fn(usize) -> bool) -> Option<String> {
+    let unused = Vec::from_iter(table.index_columns().into_iter().filter(|&column| !is_settled(column)));
+    let is_made_up = |name: &&String| {
+        ["(index)", "Unnamed: ", "__"].iter().any(|start| name.starts_with(start)) || Schema::is_default_name(name)
+    };
+    let names = unused.iter().map(|&column| &table.names()[column]).filter(|name| !is_made_up(name));
+    let names = Vec::from_iter(names.map(|name| format!("{name:?}"))).join(", ");
+    (!unused.is_empty()).then(|| match names.is_empty() {
+        true => "left out the unnamed index column".into(),
+        false => format!("left out the index {names}, which is used only if --features names it"),
+    })
 }
 
 /// Numbers the distinct texts of one column of one batch.

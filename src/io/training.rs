@@ -5,15 +5,16 @@ use std::path::Path;
 use super::collect::Collector;
 use super::content::Content;
 use super::features::{Features, Values};
+use super::files::Files;
 use super::npy::Array;
 use super::responses::Responses;
 use super::roles::Roles;
 use super::source::{Reading, Source, label};
 use super::store::{Store, Stored};
-use super::table::{INDEX_NOTICE, Kind, Table};
+use super::table::{Kind, Table};
 use super::target_file::TargetFile;
 use super::{Missing, ReadOptions, Selection};
-use crate::data::{Conventions, Dataset, Offset, Order, Pager, Real, Schema, Vector};
+use crate::data::{Conventions, Dataset, MAX_OUTPUTS, Offset, Order, Pager, Real, Schema, Vector};
 use crate::threads::Threads;
 use crate::{Error, Loss, Result};
 
@@ -33,13 +34,12 @@ pub struct TrainingData {
 }
 
 impl TrainingData {
-    /// Reads `paths`, which have the same columns. A path of `-` is standard input.
+    /// Reads `paths`, which have the same columns. A path of `-` is standard input, and a folder stands for its files.
     ///
     /// # Errors
     /// If a file cannot be read, or could be read in more than one way. The error names the line.
     pub fn read(paths: &[impl AsRef<Path>], options: &ReadOptions, selection: &Selection) -> Result<Self> {
-        let paths: Vec<&Path> = paths.iter().map(AsRef::as_ref).collect();
-        let (first, others) = paths.split_first().ok_or_else(|| Error::input("no file was given", "name one"))?;
+        let files = Files::list(paths)?;
         if !selection.targets.is_empty() && selection.target_file.is_some() {
             return Err(Error::option("target", "cannot be given together with a target file"));
         }
@@ -49,10 +49,14 @@ impl TrainingData {
             selection.targets.iter().flat_map(|entry| entry.split(',').chain([entry.as_str()])).map(String::from);
         let expected = listed.chain(selection.features.iter().cloned()).collect();
         let reading = Reading { options, conventions: &conventions, expected, threads: Threads::new(options.threads)? };
-        let outside_targets =
-            selection.target_file.as_deref().map(|path| TargetFile::open(&reading, path)).transpose()?;
+        let allows_missing = selection.missing.is_some() || options.missing_values.is_some();
+        let outside_targets = selection
+            .target_file
+            .as_deref()
+            .map(|path| TargetFile::open(&reading, path, allows_missing))
+            .transpose()?;
 
-        let (mut source, file) = (reading.open(first)?, label(first));
+        let (mut source, file) = (reading.open_listed(&files, 0)?, label(&files.paths[0]));
         let table = source.table();
         let (roles, description) = (Roles::new(table, selection, &file)?, table.description());
         let (decimal_comma, unnamed_columns) =
@@ -65,9 +69,9 @@ impl TrainingData {
             outside_targets.as_ref().map_or(target_names.to_vec(), |all| Schema::default_targets(all.targets()));
         let offset = selection.offset.as_ref().map(|offset| Offset { column: rest[0].clone(), ..*offset });
         let mut schema = Schema { targets, offset, ..Schema::numeric("", feature_names) };
-        let mut notices = Vec::from_iter(roles.skipped_index.then(|| INDEX_NOTICE.to_owned()));
+        let mut notices = Vec::from_iter(roles.index_notice.clone());
 
-        let is_plain = others.is_empty() && selection.missing.is_none() && options.missing_values.is_none();
+        let is_plain = files.paths.len() == 1 && !allows_missing;
         let (features, responses, rows_dropped) = match source {
             Source::Array(array) if is_plain && wants.iter().all(|want| want.kind == Kind::Number) => {
                 outside_targets.iter().try_for_each(|targets| targets.check_length(&file, array.rows))?;
@@ -77,13 +81,14 @@ impl TrainingData {
             }
             mut source => {
                 let mut collector = Collector::new(&roles, selection, options, names, outside_targets);
-                reading.read_all(source.table(), others, &wants, &mut |batch| collector.add(batch))?;
+                let sink = &mut |batch| collector.add(batch);
+                notices.extend(reading.read_marking_totals(source.table(), &files, &wants, sink)?);
                 let rows = collector.finish(&file, &mut notices)?;
                 (schema.columns, schema.classes) = (rows.columns, rows.classes);
                 (rows.features, rows.responses, rows.rows_dropped)
             }
         };
-        schema.conventions = Conventions { decimal_comma, unnamed_columns, ..conventions };
+        schema.conventions = Conventions { decimal_comma, unnamed_columns, ..conventions.clone() };
         let responses = responses.finish()?;
         let columns = responses.targets.iter().chain(&responses.offsets).chain(&responses.weights);
         let files =
@@ -100,7 +105,29 @@ impl TrainingData {
             ));
         }
         let pager = is_streamed.then(|| Pager::new(files, limit / 4));
-        Ok(Self { features, responses, pager, schema, description, rows_dropped, notices })
+        let data = Self { features, responses, pager, schema, description, rows_dropped, notices };
+        if selection.loss.unwrap_or(data.usual_loss()).classifies() && !roles.has_declared_classes {
+            data.check_classes(reading.threads)?;
+        }
+        Ok(data)
+    }
+
+    /// Fails if the target has so many distinct values that it is more likely a measurement or an identifier.
+    fn check_classes(&self, threads: Threads) -> Result<()> {
+        /// Up to this many classes are plausible however few the rows are.
+        const FEW_CLASSES: usize = 20;
+        let data = self.dataset()?;
+        let most = (data.counted_rows() / 2).max(FEW_CLASSES);
+        if most < MAX_OUTPUTS && data.classes(threads)?.names.len() > most {
+            let target = &self.schema.targets[0];
+            return Err(Error::input(
+                format!("the target {target:?} has too many distinct values to be classes"),
+                format!(
+                    "for a continuous target, use another loss; if most classes have one row, pass --categorical {target}"
+                ),
+            ));
+        }
+        Ok(())
     }
 
     /// The loss that suits the target: squared for numbers, and logistic or multinomial for text.

@@ -11,7 +11,7 @@ use crate::problem::Loss;
 use crate::{Error, Result, atomic};
 
 const FORMAT: &str = "downslope-model";
-const VERSION: u32 = 2;
+const VERSION: u32 = 3;
 
 /// The fields that every version has.
 #[derive(Deserialize)]
@@ -64,6 +64,7 @@ impl<T> Each<T> {
 enum SavedColumn {
     Number(Feature),
     Date(Feature),
+    Time(Feature),
     Category { name: String, baseline: Option<String>, levels: Vec<Feature> },
     Entries(Box<Entries>),
 }
@@ -148,6 +149,7 @@ impl Model {
         let column = |Column { name, encoding }: &Column| match encoding {
             Encoding::Number => SavedColumn::Number(feature(name)),
             Encoding::Date => SavedColumn::Date(feature(name)),
+            Encoding::Time => SavedColumn::Time(feature(name)),
             Encoding::Category { baseline, levels } => SavedColumn::Category {
                 name: name.clone(),
                 baseline: baseline.clone(),
@@ -227,6 +229,7 @@ impl Model {
         let column = |saved| match saved {
             SavedColumn::Number(feature) => Column { name: keep(feature), encoding: Encoding::Number },
             SavedColumn::Date(feature) => Column { name: keep(feature), encoding: Encoding::Date },
+            SavedColumn::Time(feature) => Column { name: keep(feature), encoding: Encoding::Time },
             SavedColumn::Category { name, baseline, levels } => Column {
                 name,
                 encoding: Encoding::Category { baseline, levels: levels.into_iter().map(&mut keep).collect() },

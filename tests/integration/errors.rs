@@ -1,9 +1,9 @@
 //! Bad arrays and options give errors that say what and where.
 
-use downslope::{Dataset, Device, Error, Init, Solver, Trainer};
+use downslope::{Dataset, Device, Error, Init, Loss, Solver, Trainer};
 use ndarray::{Array1, Array2, ShapeBuilder, array};
 
-use crate::support::{Problem, devices};
+use crate::support::{Folder, Problem, devices, normal};
 
 #[test]
 fn wrong_shapes() {
@@ -47,6 +47,21 @@ fn bad_weights() {
     assert_eq!(message(array![f64::INFINITY, 1.0, 1.0]), "weights[0] is infinity");
     assert_eq!(message(array![0.0, 0.0, 0.0]), "all weights are zero");
     assert_eq!(message(array![1.0]), "X has 3 rows but there are 1 weights");
+}
+
+#[test]
+fn classes_of_one_row_are_refused_only_in_files() {
+    let x = normal(1, 50, 40);
+    let y = Array1::from_shape_fn(50, |row| (row % 30) as f64);
+    let data = Dataset::new(x.view(), y.view()).unwrap();
+    let model = Trainer::new().loss(Loss::Multinomial).l2(1e-3).fit(&data).unwrap().model;
+    assert_eq!(model.classify(x.view(), None).unwrap(), Vec::from_iter(y.iter().map(f64::to_string)));
+
+    let folder = Folder::new();
+    folder.write("few.csv", format!("x,y\n{}", String::from_iter((0..50).map(|row| format!("{row},{}\n", row % 30)))));
+    let train = "train few.csv --target y --loss multinomial --l2 1";
+    folder.fails(train, 1, &["too many distinct values", "--categorical y"]);
+    assert_eq!(folder.json(&format!("{train} --categorical y"))["classes"].as_array().unwrap().len(), 30);
 }
 
 #[test]

@@ -45,6 +45,20 @@ fn ordinary_variants_give_the_same_fit() {
         ("bars", PENGUINS.replace(',', " | ")),
         ("aligned", each_cell("", |cell| format!("{cell:>19}"))),
         ("quoted", each_cell(",", |cell| format!("\"{cell}\""))),
+        ("single quotes", each_cell(",", |cell| format!("'{cell}'"))),
+        (
+            "a header in single quotes",
+            each_line(|k, line| if k == 0 { format!("'{}'", line.replace(',', "','")) } else { line.into() }),
+        ),
+        (
+            "an index of two levels",
+            each_line(|k, line| if k == 0 { format!(",,{line}") } else { format!("{},{k},{line}", k % 2) }),
+        ),
+        (
+            "two indices saved in turn",
+            each_line(|k, line| if k == 0 { format!(",Unnamed: 0,{line}") } else { format!("{k},{k},{line}") }),
+        ),
+        ("a title that starts as bzip2 does", format!("BZh9 survey\n{PENGUINS}")),
         ("quoted after a space", each_cell(", ", |cell| format!("\"{cell}\""))),
         ("quoted decimal commas", each_cell(",", |cell| format!("\"{}\"", cell.replace('.', ",")))),
         ("thousands", each_cell(",", thousands)),
@@ -73,6 +87,10 @@ fn ordinary_variants_give_the_same_fit() {
         ("gzip", gzip(PENGUINS)),
         ("gzip in two members", [gzip(&PENGUINS[..5000]), gzip(&PENGUINS[5000..])].concat()),
         ("zstd", zstd::encode_all(PENGUINS.as_bytes(), 1).unwrap()),
+        (
+            "zstd after a skippable frame",
+            [&b"\x50\x2a\x4d\x18\x04\0\0\0skip"[..], &zstd::encode_all(PENGUINS.as_bytes(), 1).unwrap()].concat(),
+        ),
     ];
     let folder = Folder::new();
     let clean = fit(&folder, "penguins.csv --target body_mass_g");
@@ -157,6 +175,21 @@ fn column_types() {
     );
     assert_eq!(coefficients("m,y\n2024-01,0\n2024-02,62\n", "--target y"), json!({"m": 2.0}));
     assert_eq!(coefficients("t,y\n06:00,0\n18:00,1\n", "--target y --date-format %H:%M"), json!({"t": 2.0}));
+    assert_eq!(coefficients("g,y\na,1\nb c,3\nb\u{a0}c,3\nb c\u{200b},3\n", "--target y"), json!({"g=b c": 2.0}));
+    assert_eq!(coefficients("BZ,y\n1,2\n2,4\n", "--target y"), json!({"BZ": 2.0}));
+    assert_eq!(coefficients("t,y\n06:00,0\n6:00 PM,1\n12:00:00.0,0.5\n", "--target y"), json!({"t": 2.0}));
+    assert_eq!(coefficients("d,y\n2024.02.28,0\n2024-3-1,4\n2024/03/01 12:00,5\n", "--target y"), json!({"d": 2.0}));
+    assert_eq!(
+        coefficients("d,y\n28/02/2024,0\n01-03-2024,4\n02.03.2024,6\n", "--target y --date-format %d/%m/%Y"),
+        json!({"d": 2.0})
+    );
+    assert_eq!(
+        coefficients(
+            "d,t,y\n01/02/2024,00:00,0\n02/02/2024,00:00,2\n01/02/2024,12:00,4\n02/02/2024,12:00,6\n",
+            "--target y --date-format %d/%m/%Y"
+        ),
+        json!({"d": 2.0, "t": 8.0})
+    );
     assert_eq!(coefficients("g,y\n3G,1\n4G,3\n", "--target y"), json!({"g=4G": 2.0}));
     assert_eq!(coefficients("x,y\n1,12\n2,14\n3,16\n4,18\n10,60\n", "--target y"), json!({"x": 2.0}));
     assert_eq!(coefficients("0,1\n1.0,3.0\n2.0,5.0\n", "--target c2 --header"), json!({"c1": 2.0}));
@@ -171,7 +204,14 @@ fn column_types() {
 #[test]
 fn what_cannot_be_read_safely_is_an_error_that_names_the_cause() {
     let names: String = (0..40).map(|i| format!("name{i},{i}\n")).collect();
-    let cases: [(&str, &[&str]); 22] = [
+    let cases: [(&str, &[&str]); 29] = [
+        ("% note\n@RELATION r\n@attribute x numeric\n@attribute y numeric\n@data\n1,2\n", &["ARFF", "--skip-lines 5"]),
+        ("{\"x\": 1, \"y\": 2}\n", &["is JSON"]),
+        ("<!DOCTYPE html>\n<p>Sign in</p>\n", &["HTML"]),
+        ("ARROW1\0\0", &["Feather"]),
+        ("BZh91AY&SY and so on", &["bzip2"]),
+        ("x,y\n12:30,1\n25:10,2\n47:00,3\n", &["line 3", "\"25:10\" is not a time of day"]),
+        ("x,y\n2024-01-31,1\n01/02/2024,2\n03-02-2024,3\n", &["line 3", "\"01/02/2024\"", "--date-format"]),
         ("x,y\n1,200,3\n2,500,4\n", &["line 2 has 3 fields, not 2"]),
         ("g,x,y\na,1\nb,2\n", &["line 2 has 2 fields, not 3"]),
         ("x,y\nCHF 5.50,1\nCHF 6.20,2\n", &["line 2", "not a plain number"]),
@@ -207,6 +247,14 @@ fn what_cannot_be_read_safely_is_an_error_that_names_the_cause() {
     folder.write("book.xlsx", b"PK\x03\x04 and so on");
     folder.fails("train book.xlsx --target y", 1, &["save the sheet as CSV"]);
     folder.fails("train absent.csv --target y", 1, &["cannot read absent.csv"]);
+}
+
+#[test]
+fn a_date_error_names_the_format_that_was_given() {
+    let folder = Folder::new();
+    folder.write("data.csv", "a,b,y\n31/01/2024,01/02/2024,1\n30/01/2024,01/30/2024,2\n29/01/2024,01/29/2024,3\n");
+    let words = ["line 3, column \"b\"", "does not match the date format %d/%m/%Y"];
+    folder.fails("train data.csv --target y --date-format %d/%m/%Y", 1, &words);
 }
 
 #[test]

@@ -47,6 +47,15 @@ fn models_of_format_version_2_still_open() {
     assert_eq!(predictions(&folder.run("predict sparse.json new.txt").0), [Some(-3.5)]);
 }
 
+/// And for this one.
+#[test]
+fn a_model_of_format_version_3_still_opens() {
+    let folder = Folder::new();
+    folder.write("old.json", include_str!("../models/version-3.json"));
+    folder.write("new.csv", "start,wait\n06:00,30\n6:00 PM,0\n");
+    assert_eq!(predictions(&folder.run("predict old.json new.csv").0), [Some(18.0), Some(7.0)]);
+}
+
 #[test]
 fn saving_keeps_every_bit() {
     let (folder, model) = (Folder::new(), Problem::new(50, 20).fit(&Trainer::new(), Device::Cpu).model);
@@ -57,7 +66,7 @@ fn saving_keeps_every_bit() {
 #[test]
 fn other_files_are_not_taken_for_models() {
     let folder = trained();
-    folder.write("later.json", folder.read("model.json").replace("\"version\": 2", "\"version\": 99"));
+    folder.write("later.json", folder.read("model.json").replace("\"version\": 3", "\"version\": 99"));
     folder.write("cut.json", &folder.read("model.json")[..400]);
     folder.fails("predict later.json penguins.csv", 1, &["version 99", "upgrade"]);
     folder.fails("predict cut.json penguins.csv", 1, &["cut.json is not a downslope model"]);
@@ -108,6 +117,32 @@ fn an_unseen_level_gets_the_average_effect() {
     assert_eq!(predictions(&printed), [Some(5.0), Some(2.0), Some(2.0)]);
     assert!(said.contains("2 of 3 rows"), "{said}");
     folder.fails("predict model.json new.csv --unseen error", 1, &["\"g\"", "\"c\""]);
+}
+
+#[test]
+fn levels_and_labels_in_another_spelling_are_matched() {
+    let folder = Folder::new();
+    folder.write("old.csv", "g,on,y\nred,True,lo\nred,False,lo\nblue,True,hi\nblue,False,hi\nblue,True,lo\n");
+    folder.write("new.csv", "g,on,y\nRed.,1,lo.\nRED,0,lo.\nblue,true,hi.\nBlue,FALSE,Hi\nblue,TRUE,lo.\n");
+    folder.run("train old.csv --target y --categorical on --l2 0.01 -o model.json");
+    assert_eq!(folder.run("predict model.json new.csv").0, folder.run("predict model.json old.csv").0);
+    assert_eq!(folder.json("eval model.json new.csv"), folder.json("eval model.json old.csv"));
+    let said = folder.run("eval model.json new.csv").1;
+    assert!(said.contains("\"lo.\"") && said.contains("\"Red.\""), "{said}");
+    folder.fails("predict model.json new.csv --unseen error", 1, &["\"Red.\""]);
+}
+
+#[test]
+fn eval_refuses_renamed_classes_but_counts_a_new_one_as_wrong() {
+    let folder = Folder::new();
+    folder.write("old.csv", "x,y\n1,lo\n2,lo\n3,hi\n4,hi\n");
+    folder.run("train old.csv --target y --l2 0.01 -o model.json");
+    for (rows, example) in [("1,0\n4,1\n", "\"0\""), ("1,lo\n4,high\n", "\"high\"")] {
+        folder.write("new.csv", format!("x,y\n{rows}"));
+        folder.fails("eval model.json new.csv", 1, &[example, "[\"hi\", \"lo\"]"]);
+    }
+    folder.write("new.csv", "x,y\n1,lo\n4,hi\n2,mid\n3,mid\n");
+    assert_eq!(folder.json("eval model.json new.csv")["metrics"]["accuracy"], 0.5);
 }
 
 #[test]

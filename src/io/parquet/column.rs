@@ -1,54 +1,16 @@
 //! Turning the stored values of one Parquet column into cells.
 
-use parquet::basic::{ConvertedType, LogicalType, TimeUnit, Type};
+use parquet::basic::Type;
 use parquet::column::reader::{ColumnReader, ColumnReaderImpl};
 use parquet::data_type::DataType;
 use parquet::errors::{ParquetError, Result};
 use parquet::schema::types::ColumnDescriptor;
 
+use super::meaning::Meaning;
 use crate::data::Conventions;
+use crate::io::markers::{Sentinels, Storage};
 use crate::io::table::{Dictionary, GapCounts, Kind};
-use crate::io::text::dates;
-
-/// What the stored values stand for.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Meaning {
-    /// A number, once it is divided by this.
-    Number(f64),
-    Unsigned,
-    Half,
-    /// Days since 1970, once it is divided by this.
-    Date(f64),
-    Text,
-}
-
-impl Meaning {
-    pub fn of(column: &ColumnDescriptor) -> Option<Self> {
-        use ConvertedType as C;
-        const DAY: f64 = 86_400.0;
-        Some(match (column.logical_type_ref(), column.converted_type(), column.physical_type()) {
-            _ if column.max_rep_level() > 0 => return None,
-            (Some(LogicalType::Float16), ..) if column.type_length() == 2 => Self::Half,
-            (Some(LogicalType::Timestamp(timestamp)), ..) if timestamp.unit == TimeUnit::NANOS => Self::Date(DAY * 1e9),
-            (_, C::TIMESTAMP_MICROS, _) | (.., Type::INT96) => Self::Date(DAY * 1e6),
-            (_, C::TIMESTAMP_MILLIS, _) => Self::Date(DAY * 1e3),
-            (_, C::DATE, _) => Self::Date(1.0),
-            (_, C::DECIMAL, _) => Self::Number(10_f64.powi(column.type_scale())),
-            (_, C::UINT_32 | C::UINT_64, _) => Self::Unsigned,
-            (.., Type::BYTE_ARRAY) => Self::Text,
-            (.., Type::FIXED_LEN_BYTE_ARRAY) => return None,
-            _ => Self::Number(1.0),
-        })
-    }
-
-    pub fn kind(self) -> Kind {
-        match self {
-            Self::Number(_) | Self::Unsigned | Self::Half => Kind::Number,
-            Self::Date(_) => Kind::Date,
-            Self::Text => Kind::Level,
-        }
-    }
-}
+use crate::io::text::{Notation, Problem, dates, trimmed};
 
 /// One stored value.
 #[derive(Clone, Copy)]
@@ -59,38 +21,51 @@ enum Stored<'a> {
     Bytes(&'a [u8]),
 }
 
-/// A batch's texts and gaps, or the row that cannot be read and why.
-type Decoded = std::result::Result<(Vec<String>, GapCounts), (usize, String)>;
-
-pub(super) struct ColumnDecoder {
-    reader: ColumnReader,
-    converter: Converter,
+/// Why a value cannot be read.
+pub(super) enum Fault {
+    /// A text, and what is wrong with it.
+    Text(Vec<u8>, Problem),
+    Infinite,
+    /// It is of this kind, and not of the wanted one.
+    Kind(Kind),
 }
 
-struct Converter {
+/// A batch's texts and gaps, or the row that cannot be read and why.
+type Decoded = std::result::Result<(Vec<String>, GapCounts), (usize, Fault)>;
+
+/// How to read one column, in any row group.
+pub(super) struct Converter<'a> {
     meaning: Meaning,
     kind: Kind,
     /// The definition level of a value that is not null.
     present: i16,
+    sentinels: Sentinels,
+    pub notation: Notation,
+    conventions: &'a Conventions,
+}
+
+pub(super) struct ColumnDecoder<'a> {
+    reader: ColumnReader,
+    converter: &'a Converter<'a>,
     cells: Vec<f64>,
 }
 
-impl ColumnDecoder {
-    pub fn new(reader: ColumnReader, column: &ColumnDescriptor, meaning: Meaning, kind: Kind) -> Self {
-        Self { reader, converter: Converter { meaning, kind, present: column.max_def_level(), cells: Vec::new() } }
+impl<'a> ColumnDecoder<'a> {
+    pub fn new(reader: ColumnReader, converter: &'a Converter<'a>) -> Self {
+        Self { reader, converter, cells: Vec::new() }
     }
 
     /// The cells of the last batch.
     pub fn cells(&self) -> &[f64] {
-        &self.converter.cells
+        &self.cells
     }
 
     /// Decodes the next `rows` of this column, which is wanted column `want`.
-    pub fn decode(&mut self, rows: usize, want: usize, conventions: &Conventions) -> Result<Decoded> {
+    pub fn decode(&mut self, rows: usize, want: usize) -> Result<Decoded> {
         let unsigned = self.converter.meaning == Meaning::Unsigned;
         macro_rules! run {
             ($reader:expr, $stored:expr) => {
-                self.converter.run($reader, rows, want, conventions, $stored)
+                self.converter.run($reader, rows, want, &mut self.cells, $stored)
             };
         }
         match &mut self.reader {
@@ -110,47 +85,57 @@ impl ColumnDecoder {
     }
 }
 
-impl Converter {
+impl<'a> Converter<'a> {
+    pub fn new(
+        column: &ColumnDescriptor,
+        meaning: Meaning,
+        kind: Kind,
+        notation: Notation,
+        conventions: &'a Conventions,
+    ) -> Self {
+        let sentinels = match (meaning, column.physical_type()) {
+            (Meaning::Date(_), _) => Sentinels::dates(conventions),
+            (Meaning::Boolean | Meaning::Time(_), _) => Sentinels::default(),
+            (Meaning::Half, _) => Sentinels::numbers(conventions, Storage::Half),
+            (_, Type::FLOAT) => Sentinels::numbers(conventions, Storage::Single),
+            _ => Sentinels::numbers(conventions, Storage::Exact),
+        };
+        Self { meaning, kind, present: column.max_def_level(), sentinels, notation, conventions }
+    }
+
     fn run<T: DataType>(
-        &mut self,
+        &self,
         reader: &mut ColumnReaderImpl<T>,
         rows: usize,
         want: usize,
-        conventions: &Conventions,
+        cells: &mut Vec<f64>,
         stored: impl Fn(&T::T) -> Stored<'_>,
     ) -> Result<Decoded> {
         let (mut levels, mut values) = (Vec::with_capacity(rows), Vec::with_capacity(rows));
         if reader.read_records(rows, Some(&mut levels), None, &mut values)?.0 != rows {
             return Err(ParquetError::EOF("a column ends before its last row".into()));
         }
-        let markers: Vec<f64> = conventions
-            .missing_values
-            .iter()
-            .filter_map(|marker| marker.parse().ok())
-            .filter(|m: &f64| !m.is_nan())
-            .collect();
-        self.cells.clear();
-        // Numbers with no gaps, which most columns are, need nothing else.
+        cells.clear();
+        // Numbers with no missing values, which most columns are, need nothing else.
         if values.len() == rows
             && self.kind == Kind::Number
             && self.meaning.kind() == Kind::Number
-            && markers.is_empty()
+            && self.sentinels.is_empty()
         {
             let meaning = self.meaning;
-            self.cells.extend(values.iter().map(|value| number(stored(value), meaning)));
-            if self.cells.iter().fold(true, |finite, cell| finite & cell.is_finite()) {
+            cells.extend(values.iter().map(|value| number(stored(value), meaning)));
+            if cells.iter().fold(true, |finite, cell| finite & cell.is_finite()) {
                 return Ok(Ok(Default::default()));
             }
-            self.cells.clear();
+            cells.clear();
         }
 
         let (mut dictionary, mut gaps, mut values) = (Dictionary::default(), GapCounts::default(), values.iter());
         for row in 0..rows {
             let value = levels.get(row).is_none_or(|&level| level == self.present).then(|| values.next()).flatten();
-            let gap = |marker: &[u8]| gaps.add(want, marker);
-            match self.cell(value.map(&stored), conventions, &markers, &mut dictionary, gap) {
-                Ok(cell) => self.cells.push(cell),
-                Err(problem) => return Ok(Err((row, problem))),
+            match self.cell(value.map(&stored), &mut dictionary, |marker| gaps.add(want, marker)) {
+                Ok(cell) => cells.push(cell),
+                Err(fault) => return Ok(Err((row, fault))),
             }
         }
         Ok(Ok((dictionary.texts, gaps)))
@@ -159,49 +144,51 @@ impl Converter {
     fn cell(
         &self,
         value: Option<Stored<'_>>,
-        conventions: &Conventions,
-        markers: &[f64],
         dictionary: &mut Dictionary,
-        gap: impl FnOnce(&[u8]) -> f64,
-    ) -> std::result::Result<f64, String> {
-        let Some(value) = value else { return Ok(gap(b"null")) };
+        missing: impl FnOnce(&[u8]) -> f64,
+    ) -> std::result::Result<f64, Fault> {
+        let Some(value) = value else { return Ok(missing(b"null")) };
         if let (Stored::Bytes(bytes), Meaning::Text) = (value, self.meaning) {
-            let (text, shown) =
-                (bytes.trim_ascii(), || format!("{:?}", format!("{:.60}", String::from_utf8_lossy(bytes))));
-            return match self.kind {
-                // Parquet has its own null, so "NA" is a level here.
-                Kind::Level | Kind::Number | Kind::Date if text.is_empty() => Ok(gap(text)),
-                Kind::Level | Kind::Verbatim => {
-                    dictionary.code(bytes).ok_or_else(|| format!("{} is not UTF-8", shown()))
-                }
-                Kind::Date => dates::parse(text, conventions.date_format.as_deref())
-                    .ok_or_else(|| format!("{} is not a date", shown())),
-                Kind::Number => Err(format!("{} is text, not a number", shown())),
+            let cell = match self.kind {
+                Kind::Level if self.conventions.marks_level(trimmed(bytes)) => Ok(missing(trimmed(bytes))),
+                Kind::Level => dictionary.code(bytes).ok_or(Problem::Encoding),
+                kind => self.notation.cell(bytes, kind, dictionary, missing),
             };
+            return cell.map_err(|problem| Fault::Text(bytes.to_vec(), problem));
         }
         let number = number(value, self.meaning);
-        match (self.kind, value, self.meaning) {
-            _ if number.is_nan() || self.kind != Kind::Verbatim && markers.contains(&number) => {
-                Ok(gap(number.to_string().as_bytes()))
-            }
-            (Kind::Level | Kind::Verbatim, _, Meaning::Date(_)) => Ok(dictionary.code_number(dates::to_text(number))),
+        if number.is_nan() || self.kind != Kind::Verbatim && self.sentinels.contains(number) {
+            return Ok(missing(self.to_text(value, number).as_bytes()));
+        }
+        match (self.kind, self.meaning.kind()) {
+            (Kind::Level | Kind::Verbatim, _) => Ok(dictionary.code_number(self.to_text(value, number))),
+            _ if number.is_infinite() => Err(Fault::Infinite),
+            // Times that were read through a date format count as dates on day 0.
+            (wanted, held) if wanted == held || (wanted, held) == (Kind::Date, Kind::Time) => Ok(number),
+            (_, held) => Err(Fault::Kind(held)),
+        }
+    }
+
+    /// The text that a CSV file would have for `value`, which is this `number`.
+    fn to_text(&self, value: Stored<'_>, number: f64) -> String {
+        match (value, self.meaning) {
+            (_, Meaning::Date(_)) => dates::to_text(number),
+            (_, Meaning::Time(_)) => dates::time_to_text(number),
+            (_, Meaning::Boolean) => (number != 0.0).to_string(),
             // An identifier may have more digits than an `f64` holds.
-            (Kind::Level | Kind::Verbatim, Stored::Integer(integer), Meaning::Number(1.0) | Meaning::Unsigned) => {
-                Ok(dictionary.code_number(integer))
-            }
-            (Kind::Level | Kind::Verbatim, Stored::Single(value), _) => Ok(dictionary.code_number(value)),
-            (Kind::Level | Kind::Verbatim, ..) => Ok(dictionary.code_number(number)),
-            _ if number.is_infinite() => Err("the value is infinite".into()),
-            (kind, _, meaning) if kind == meaning.kind() => Ok(number),
-            (Kind::Date, ..) => Err("the value is a number, not a date".into()),
-            (Kind::Number, ..) => Err("the value is a date, not a number".into()),
+            (Stored::Integer(integer), Meaning::Number(1.0) | Meaning::Unsigned) => integer.to_string(),
+            (Stored::Single(value), _) => value.to_string(),
+            _ => number.to_string(),
         }
     }
 }
 
 #[inline(always)]
 fn number(value: Stored<'_>, meaning: Meaning) -> f64 {
-    let divisor = if let Meaning::Number(divisor) | Meaning::Date(divisor) = meaning { divisor } else { 1.0 };
+    let divisor = match meaning {
+        Meaning::Number(divisor) | Meaning::Date(divisor) | Meaning::Time(divisor) => divisor,
+        _ => 1.0,
+    };
     match value {
         Stored::Single(value) => value.into(),
         Stored::Float(value) => value,

@@ -2,7 +2,8 @@
 
 use std::io::Read;
 
-use super::records::{Boundary, boundary, count_lines};
+use super::QUOTING_HELP;
+use super::records::{Boundary, Dialect, count_lines};
 use crate::io::source::Stream;
 use crate::threads::Threads;
 use crate::{Error, Result};
@@ -77,12 +78,12 @@ impl Blocks {
         }
     }
 
-    /// The next blocks, enough for `threads`; none at the end. With a `delimiter`, quoted fields stay whole.
-    pub fn several(&mut self, delimiter: Option<u8>, threads: Threads) -> Result<Vec<Block>> {
-        std::iter::from_fn(|| self.next(delimiter).transpose()).take((4 * threads.count()).min(32)).collect()
+    /// The next blocks, enough for `threads`; none at the end. With a `dialect`, quoted fields stay whole.
+    pub fn several(&mut self, dialect: Option<Dialect>, threads: Threads) -> Result<Vec<Block>> {
+        std::iter::from_fn(|| self.next(dialect).transpose()).take((4 * threads.count()).min(32)).collect()
     }
 
-    fn next(&mut self, delimiter: Option<u8>) -> Result<Option<Block>> {
+    fn next(&mut self, dialect: Option<Dialect>) -> Result<Option<Block>> {
         loop {
             if !self.finished {
                 self.read_more()?;
@@ -90,13 +91,13 @@ impl Blocks {
             // A carriage return at the very end may be half of a line end.
             let text = &self.pending.text;
             let (length, text) = (text.len(), text.strip_suffix(b"\r").unwrap_or(text));
-            let lines = || Boundary { end: self.start().len(), open_quote: None, stray_quote: None };
-            let found = delimiter.map_or_else(lines, |delimiter| boundary(text, delimiter));
+            let lines = || Boundary { end: self.start().len(), ..Boundary::default() };
+            let found = dialect.map_or_else(lines, |dialect| dialect.boundary(text));
             let unclosed = found.open_quote.filter(|&quote| self.finished || length - quote > MAX_RECORD_BYTES);
             if let Some(quote) = found.stray_quote.or(unclosed) {
                 let problem =
                     format!("{} line {}: a quote opens here and is not closed", self.label, self.line_at(quote));
-                return Err(Error::input(problem, "close it, or remove it"));
+                return Err(Error::input(problem, format!("close it or remove it; {QUOTING_HELP}")));
             }
             if self.finished || found.end > 0 {
                 return Ok((length > 0).then(|| self.take(if self.finished { length } else { found.end })));

@@ -2,20 +2,22 @@
 
 use std::ops::ControlFlow;
 
-use super::dates;
-use super::numbers::{NotANumber, Numbers};
-use super::records::{each_record, trimmed};
-use crate::data::Conventions;
+use super::records::{Dialect, Record, trimmed};
+use super::values::{Notation, Problem};
 use crate::io::table::{Batch, Dictionary, GapCounts, Kind, Want};
+use crate::io::totals::is_total_label;
 
-/// How the cells of one file are written.
-pub(super) struct Cells {
-    pub delimiter: u8,
-    pub numbers: Numbers,
-    pub date_format: Option<String>,
-    markers: Vec<String>,
-    /// Whether a marker, such as -999, would pass for a number.
-    numeric_markers: bool,
+/// Reads the wanted columns of one file.
+pub(super) struct CellReader<'a> {
+    pub dialect: Dialect,
+    pub notation: &'a Notation,
+    /// The number of fields in a record.
+    pub width: usize,
+    pub wants: &'a [Want],
+    /// Whether the user named the quote, so that what it encloses is one field whatever it looks like.
+    pub trusts_quotes: bool,
+    /// Whether a word such as `Total` in place of a number or a date is an error like any other.
+    pub keeps_totals: bool,
 }
 
 /// A record that cannot be read.
@@ -26,43 +28,30 @@ pub(super) struct Fault {
 
 pub(super) enum Cause {
     Fields(usize),
-    Cell { column: usize, text: Vec<u8>, problem: Problem },
+    /// A quoted field holds this many lines, and each of them is a row of the table.
+    QuotedRows(usize),
+    /// A quote in this column seems to be escaped by a backslash.
+    Backslash(usize),
+    Cell {
+        column: usize,
+        text: Vec<u8>,
+        problem: Problem,
+    },
 }
 
-pub(super) enum Problem {
-    Number(NotANumber),
-    Date,
-    Encoding,
+fn is_blank(fields: &[&[u8]]) -> bool {
+    fields.iter().all(|field| trimmed(field).is_empty())
 }
 
-impl Cells {
-    pub fn new(delimiter: u8, numbers: Numbers, conventions: &Conventions) -> Self {
-        let markers = conventions.missing_values.clone();
-        let numeric_markers = markers.iter().any(|marker| numbers.parse_plain(marker.as_bytes()).is_some());
-        Self { delimiter, numbers, date_format: conventions.date_format.clone(), markers, numeric_markers }
-    }
-
-    pub fn is_missing(&self, cell: &[u8]) -> bool {
-        cell.is_empty() || self.markers.iter().any(|marker| marker.as_bytes() == cell)
-    }
-
-    /// Whether `cell` is meant as a number, even if it is infinite or ambiguous.
-    pub fn is_number(&self, cell: &[u8]) -> bool {
-        !matches!(self.numbers.parse(cell), Err(NotANumber::Text))
-    }
-
-    pub fn is_word(&self, cell: &[u8]) -> bool {
-        !self.is_number(cell) && !self.is_missing(cell)
-    }
-
-    /// Reads the wanted columns of `text`, whose records have `width` fields.
-    pub fn read(&self, text: &[u8], width: usize, wants: &[Want]) -> Result<Batch, Fault> {
+impl CellReader<'_> {
+    pub fn read(&self, text: &[u8]) -> Result<Batch, Fault> {
+        let Self { notation, width, wants, .. } = *self;
         let mut batch = Batch { cells: Vec::with_capacity(text.len() / 6), ..Batch::default() };
         let mut dictionaries: Vec<Dictionary> = wants.iter().map(|_| Dictionary::default()).collect();
         let mut gaps = GapCounts::default();
-        let is_blank = |fields: &[&[u8]]| fields.iter().all(|field| trimmed(field).is_empty());
 
-        let outcome = each_record(text, self.delimiter, |offset, fields| {
+        let outcome = self.dialect.each_record(text, |record| {
+            let Record { offset, fields, .. } = record;
             if is_blank(fields) {
                 // Separators with nothing between them are a row; a line of spaces is none.
                 if fields.len() >= width {
@@ -71,20 +60,26 @@ impl Cells {
                 }
                 return ControlFlow::Continue(());
             }
-            if fields.len() < width || !is_blank(&fields[width..]) {
-                return ControlFlow::Break(Fault { offset, cause: Cause::Fields(fields.len()) });
+            if let Some(cause) = self.check_shape(&record) {
+                return ControlFlow::Break(Fault { offset, cause });
             }
             for (index, &Want { column, kind }) in wants.iter().enumerate() {
-                let plain =
-                    (kind == Kind::Number && !self.numeric_markers).then(|| self.numbers.parse_plain(fields[column]));
-                let cell = match plain.flatten() {
+                let field = fields[column];
+                let cell = match (kind == Kind::Number).then(|| notation.plain_number(field)).flatten() {
                     Some(value) => Ok(value),
-                    None => self.cell(fields[column], kind, &mut dictionaries[index], |marker| gaps.add(index, marker)),
+                    None => notation.cell(field, kind, &mut dictionaries[index], |marker| gaps.add(index, marker)),
                 };
                 match cell {
                     Ok(cell) => batch.cells.push(cell),
+                    Err(_) if !self.keeps_totals && is_total_label(trimmed(field)) => {
+                        let row = batch.cells.len() / wants.len();
+                        if batch.total_rows.last() != Some(&row) {
+                            batch.total_rows.push(row);
+                        }
+                        batch.cells.push(gaps.add(index, trimmed(field)));
+                    }
                     Err(problem) => {
-                        let text = trimmed(fields[column]).to_vec();
+                        let text = trimmed(field).to_vec();
                         return ControlFlow::Break(Fault { offset, cause: Cause::Cell { column, text, problem } });
                     }
                 }
@@ -100,20 +95,45 @@ impl Cells {
         }
     }
 
-    fn cell(
-        &self,
-        field: &[u8],
-        kind: Kind,
-        dictionary: &mut Dictionary,
-        gap: impl FnOnce(&[u8]) -> f64,
-    ) -> Result<f64, Problem> {
-        let text = trimmed(field);
-        match kind {
-            Kind::Verbatim => dictionary.code(field).ok_or(Problem::Encoding),
-            _ if self.is_missing(text) => Ok(gap(text)),
-            Kind::Level => dictionary.code(text).ok_or(Problem::Encoding),
-            Kind::Number => self.numbers.parse(text).map_err(Problem::Number),
-            Kind::Date => dates::parse(text, self.date_format.as_deref()).ok_or(Problem::Date),
+    #[inline]
+    fn has_width(&self, fields: &[&[u8]]) -> bool {
+        fields.len() >= self.width && is_blank(&fields[self.width..])
+    }
+
+    /// What is wrong with the way `record` was split, if anything is.
+    #[inline]
+    fn check_shape(&self, record: &Record<'_>) -> Option<Cause> {
+        let suspect = record.multiline_field.filter(|_| !self.trusts_quotes);
+        if let Some(lines) = suspect.and_then(|column| self.rows_in_field(record.fields, column)) {
+            return Some(Cause::QuotedRows(lines));
         }
+        if !self.has_width(record.fields) {
+            return Some(Cause::Fields(record.fields.len()));
+        }
+        let is_wanted = |column: &usize| self.wants.iter().any(|want| want.column == *column);
+        record.backslashed_field.filter(is_wanted).map(Cause::Backslash)
+    }
+
+    /// The number of lines in `fields[column]`, if each would be a sound row were its two quotes ordinary characters.
+    fn rows_in_field(&self, fields: &[&[u8]], column: usize) -> Option<usize> {
+        let mut lines = fields[column].split(|byte| matches!(byte, b'\n' | b'\r')).peekable();
+        let mut row = fields[..column].to_vec();
+        let mut count = 0;
+        while let Some(line) = lines.next() {
+            self.dialect.split(line, &mut row);
+            if lines.peek().is_none() {
+                row.extend(&fields[column + 1..]);
+            }
+            if !is_blank(&row) {
+                let is_sound =
+                    |want: &Want| want.kind != Kind::Number || !self.notation.is_word(trimmed(row[want.column]));
+                if !self.has_width(&row) || !self.wants.iter().all(is_sound) {
+                    return None;
+                }
+                count += 1;
+            }
+            row.clear();
+        }
+        (count > 1).then_some(count)
     }
 }

@@ -1,100 +1,28 @@
-//! The rules of table layout: the delimiter, the title and the header.
+//! The rules of table layout: the title, the header and the index.
 //!
 //! They are settled on the start of the file. Later rows that break them are errors, never guesses.
 
-use std::collections::{BTreeMap, HashSet};
-use std::ops::ControlFlow;
+use std::collections::HashSet;
 
-use super::cells::Cells;
-use super::numbers::Numbers;
-use super::records::{SPACES, each_record, first_record_length, trimmed};
+use super::records::{Dialect, SPACES};
+use super::sample::{Expected, Row, rows, usual_width};
+use super::values::Notation;
 use crate::data::Schema;
-use crate::io::names::{folded, tidy};
 use crate::io::source::Reading;
-
-/// A record of the sample.
-pub(super) struct Row {
-    pub offset: usize,
-    pub cells: Vec<Vec<u8>>,
-}
-
-impl Row {
-    /// The cells up to the last that is not empty.
-    fn used(&self) -> usize {
-        self.cells.iter().rposition(|cell| !cell.is_empty()).map_or(0, |last| last + 1)
-    }
-
-    fn filled(&self) -> usize {
-        self.cells.iter().filter(|cell| !cell.is_empty()).count()
-    }
-
-    pub fn cell(&self, column: usize) -> &[u8] {
-        self.cells.get(column).map_or(&[], Vec::as_slice)
-    }
-}
+use crate::io::table::SAMPLE_ROWS;
 
 pub(super) struct Layout {
-    pub cells: Cells,
+    pub dialect: Dialect,
+    pub notation: Notation,
     pub names: Vec<String>,
     pub has_header: bool,
-    pub has_index_column: bool,
+    /// How many of the first columns are an index.
+    pub index_columns: usize,
     /// Where the header, or else the first row, starts.
     pub table_start: usize,
     /// Where the rows of data start.
     pub data_start: usize,
     pub sample: Vec<Row>,
-}
-
-/// The rows of `text` that are not blank, up to `limit`.
-fn rows(text: &[u8], delimiter: u8, limit: usize) -> Vec<Row> {
-    let mut rows = Vec::new();
-    let _ = each_record(text, delimiter, |offset, fields| {
-        let row = Row { offset, cells: fields.iter().map(|field| trimmed(field).to_vec()).collect() };
-        rows.extend((row.used() > 0).then_some(row));
-        if rows.len() < limit { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
-    });
-    rows
-}
-
-/// The commonest number of fields, and how many rows have it. A tie goes to the later rows.
-fn usual_width(rows: &[Row]) -> (usize, usize) {
-    let mut counts: BTreeMap<usize, (usize, usize)> = BTreeMap::new();
-    for (position, row) in rows.iter().enumerate() {
-        let count = counts.entry(row.cells.len()).or_default();
-        *count = (count.0 + 1, position);
-    }
-    counts.into_iter().max_by_key(|&(_, count)| count).map_or((0, 0), |(width, count)| (width, count.0))
-}
-
-/// The delimiter that gives the most rows the same number of fields, the rarer character winning a
-/// near tie: in `1,5;2,5` it is the semicolon. A file of one column gets a comma.
-fn delimiter(text: &[u8], expected: &HashSet<String>) -> u8 {
-    let score = |delimiter: u8| {
-        let rows = rows(text, delimiter, 200);
-        let (width, count) = usual_width(&rows);
-        let names = rows.iter().take(50).flat_map(|row| &row.cells).filter(|cell| is_expected(cell, expected)).count();
-        // A lone name above rows that split is the header of one column, such as of decimal commas.
-        let lone_name = rows.first().is_some_and(|row| row.cells.len() == 1)
-            && names == 1
-            && is_expected(rows[0].cell(0), expected);
-        (delimiter, width, names > 0 && !(lone_name && width > 1), count as f64 / rows.len().max(1) as f64)
-    };
-    let mut scores = [b'\t', b';', b'|', b',', SPACES].map(score).to_vec();
-    if scores.iter().any(|score| score.2) {
-        scores.retain(|score| score.2);
-    }
-    let best = scores.iter().filter(|score| score.1 > 1).map(|score| score.3).fold(0.0, f64::max);
-    let splitting = scores.iter().find(|score| score.1 > 1 && score.3 >= 0.9 * best);
-    splitting.or(scores.iter().find(|score| score.0 == b',')).unwrap_or(&scores[0]).0
-}
-
-fn is_expected(cell: &[u8], expected: &HashSet<String>) -> bool {
-    cell.iter().any(|byte| !byte.is_ascii_digit() && !b".,-".contains(byte)) && expected.contains(&folded(&name(cell)))
-}
-
-/// A header cell as a name. NumPy starts its header with `# `.
-fn name(cell: &[u8]) -> String {
-    tidy(&String::from_utf8_lossy(cell.strip_prefix(b"# ").unwrap_or(cell)))
 }
 
 /// The body of the table, which the rows at the top are held against.
@@ -108,12 +36,12 @@ struct Body<'a> {
     numeric: Vec<usize>,
     /// Whether the first cells could be R's row names.
     has_row_names: bool,
-    cells: &'a Cells,
-    expected: &'a HashSet<String>,
+    notation: &'a Notation,
+    expected: &'a Expected,
 }
 
 impl<'a> Body<'a> {
-    fn new(all: &'a [Row], cells: &'a Cells, expected: &'a HashSet<String>) -> Self {
+    fn new(all: &'a [Row], delimiter: u8, notation: &'a Notation, expected: &'a Expected) -> Self {
         let (fields, _) = usual_width(all);
         let rows: Vec<&Row> = all[all.len() / 2..].iter().filter(|row| row.cells.len() == fields).collect();
         let used = rows.iter().map(|row| row.used()).max().unwrap_or(fields);
@@ -121,21 +49,21 @@ impl<'a> Body<'a> {
         let votes = |j: usize| {
             rows.iter()
                 .take(20)
-                .map(move |row| i32::from(cells.is_number(row.cell(j))) - i32::from(cells.is_word(row.cell(j))))
+                .map(move |row| i32::from(notation.is_number(row.cell(j))) - i32::from(notation.is_word(row.cell(j))))
         };
         let numeric = (0..used).filter(|&j| votes(j).sum::<i32>() > 0).collect();
         // Row names are distinct and never fractions; and R seldom writes them this way with commas.
         let labels: HashSet<&[u8]> = all.iter().map(|row| row.cell(0)).filter(|cell| !cell.contains(&b'.')).collect();
-        let has_row_names = used > 2 && labels.len() + 1 >= all.len() && (cells.delimiter != b',' || all.len() > 5);
-        Self { rows, fields, used, filled, numeric, has_row_names, cells, expected }
+        let has_row_names = used > 2 && labels.len() + 1 >= all.len() && (delimiter != b',' || all.len() > 5);
+        Self { rows, fields, used, filled, numeric, has_row_names, notation, expected }
     }
 
     fn has_words_over_numbers(&self, row: &Row) -> bool {
-        self.numeric.iter().any(|&j| self.cells.is_word(row.cell(j)))
+        self.numeric.iter().any(|&j| self.notation.is_word(row.cell(j)))
     }
 
     fn names_something(&self, row: &Row) -> bool {
-        row.cells.iter().any(|cell| is_expected(cell, self.expected))
+        row.cells.iter().any(|cell| self.expected.matches(cell))
     }
 
     /// R leaves the name of its row names out altogether.
@@ -156,8 +84,8 @@ impl<'a> Body<'a> {
 
     fn is_title(&self, row: &Row) -> bool {
         let fits = row.used() <= self.fields && row.cells.len() >= self.used;
-        let is_sparse = 2 * row.filled() <= self.filled && self.cells.is_word(row.cell(0));
-        let has_number = self.numeric.iter().any(|&j| self.cells.is_number(row.cell(j)));
+        let is_sparse = 2 * row.filled() <= self.filled && self.notation.is_word(row.cell(0));
+        let has_number = self.numeric.iter().any(|&j| self.notation.is_number(row.cell(j)));
         let recurs = self.rows.iter().any(|other| other.cell(0) == row.cell(0));
         let is_data = !self.has_words_over_numbers(row) && (has_number || recurs);
         !(self.is_short_header(row) || fits && (is_data || !is_sparse))
@@ -179,18 +107,21 @@ impl<'a> Body<'a> {
     }
 
     fn is_header(&self, row: &Row) -> bool {
-        let all_text = self.numeric.is_empty() && !self.expected.contains("c1");
+        let all_text = self.numeric.is_empty() && !self.expected.names.contains("c1");
         self.names_something(row) || self.has_words_over_numbers(row) || self.numbers_the_columns(row) || all_text
     }
 
-    /// The names in `header`, and whether the first column is an index.
-    fn names(&self, header: &Row, was_declared: bool) -> (Vec<String>, bool) {
+    /// The names in `header`, and how many of the first columns are an index.
+    fn names(&self, header: &Row, was_declared: bool) -> (Vec<String>, usize) {
         let unnamed = self.is_short_header(header).then(String::new);
         let width = header.used().max(self.used.min(header.cells.len()));
         let mut names: Vec<String> =
-            unnamed.into_iter().chain(header.cells[..width].iter().map(|cell| name(cell))).collect();
-        let has_index = names.len() > 1 && matches!(names[0].as_str(), "" | "Unnamed: 0");
-        let wants_positions = self.expected.iter().any(|name| Schema::is_default_name(name));
+            unnamed.into_iter().chain(header.cells[..width].iter().map(|cell| self.expected.name_in(cell))).collect();
+        // pandas gives each level of an index an empty name, and calls it `Unnamed: 0` on reading that back.
+        let is_index = |name: &&String| name.is_empty() || name.starts_with("Unnamed: ");
+        let has_index = names.len() > 1 && (names[0].is_empty() || names[0].starts_with("Unnamed: 0"));
+        let index_columns = if has_index { names[..names.len() - 1].iter().take_while(is_index).count() } else { 0 };
+        let wants_positions = self.expected.names.iter().any(|name| Schema::is_default_name(name));
         let by_position = was_declared && wants_positions && self.numbers_the_columns(header);
         for (j, name) in names.iter_mut().enumerate() {
             match j.checked_sub(usize::from(has_index)) {
@@ -199,16 +130,17 @@ impl<'a> Body<'a> {
                 _ => {}
             }
         }
-        (names, has_index)
+        (names, index_columns)
     }
 }
 
 impl Layout {
     /// The layout of a file that starts with the whole records in `text`, unless it has no rows.
     pub fn new(text: &[u8], reading: &Reading<'_>) -> Option<Self> {
-        let (options, expected) = (reading.options, reading.expected.iter().map(|name| folded(name)).collect());
-        let delimiter = options.delimiter.unwrap_or_else(|| delimiter(text, &expected));
-        let mut rows = rows(text, delimiter, 10_000);
+        let (options, expected) = (reading.options, Expected::new(&reading.expected));
+        let dialect = Dialect::detect(text, options, &expected);
+        let delimiter = dialect.delimiter;
+        let mut rows = rows(text, dialect, SAMPLE_ROWS);
         // With spaces between fields, the `#` before NumPy's header is a field of its own.
         let (fields, _) = usual_width(&rows);
         let is_marked = |row: &&mut Row| delimiter == SPACES && row.cells.len() == fields + 1 && row.cell(0) == b"#";
@@ -216,22 +148,20 @@ impl Layout {
 
         let below_the_first =
             rows.iter().skip(usize::from(rows.len() > 1)).flat_map(|row| row.cells.iter().map(Vec::as_slice));
-        let found = || Numbers::of_file(below_the_first, delimiter, reading.conventions.decimal_comma);
-        let cells = Cells::new(delimiter, options.decimal.map_or_else(found, Numbers::new), reading.conventions);
+        let notation = Notation::of_fields(below_the_first, delimiter, reading);
 
-        let body = Body::new(&rows, &cells, &expected);
+        let body = Body::new(&rows, delimiter, &notation, &expected);
         let first =
             if options.skip_lines.is_some() { 0 } else { body.first_row(&rows, options.header != Some(false))? };
         let top = rows.get(first)?;
         let has_header = options.header.unwrap_or_else(|| body.is_header(top));
-        let (names, has_index_column) = match has_header {
+        let (names, index_columns) = match has_header {
             true => body.names(top, options.header.is_some()),
-            false => ((0..body.used).map(Schema::default_name).collect(), false),
+            false => ((0..body.used).map(Schema::default_name).collect(), 0),
         };
         let table_start = top.offset;
-        let data_start =
-            table_start + if has_header { first_record_length(&text[table_start..], delimiter) } else { 0 };
+        let data_start = table_start + if has_header { dialect.first_record_length(&text[table_start..]) } else { 0 };
         let sample = rows.split_off(first + usize::from(has_header));
-        Some(Self { cells, names, has_header, has_index_column, table_start, data_start, sample })
+        Some(Self { dialect, notation, names, has_header, index_columns, table_start, data_start, sample })
     }
 }

@@ -3,29 +3,35 @@
 mod blocks;
 mod cells;
 pub(super) mod dates;
+mod dialect;
 mod kinds;
 mod layout;
 mod libsvm;
 mod numbers;
 mod records;
+mod sample;
+mod values;
 
-use blocks::Blocks;
-use cells::{Cause, Problem};
+use blocks::{Block, Blocks};
+use cells::{Cause, CellReader, Fault};
 use encoding_rs_io::DecodeReaderBytesBuilder;
-use kinds::Unusable;
 use layout::Layout;
 use libsvm::Libsvm;
-use numbers::NotANumber;
+pub(super) use records::trimmed;
 use records::{count_lines, with_empty_fields};
+use values::ENCODING_HELP;
+pub(super) use values::{Notation, Problem};
 
 use super::Decimal;
+use super::foreign::refuse_foreign_text;
 use super::names::folded;
 use super::source::{Reading, Stream, too_many_columns};
 use super::table::{Kind, MAX_COLUMNS, Sink, Table, Want};
 use crate::threads::Threads;
 use crate::{Error, Result};
 
-const ENCODING_HELP: &str = "save the file as UTF-8, or name its encoding, as in --encoding windows-1252";
+const QUOTING_HELP: &str =
+    r"if quotes are ordinary characters in this file, pass --quote none; if a backslash escapes, pass --escape '\'";
 
 struct Text {
     label: String,
@@ -35,6 +41,8 @@ struct Text {
     first_line: usize,
     /// The columns that the job cannot do without, in their folded form.
     needed: Vec<String>,
+    trusts_quotes: bool,
+    keeps_totals: bool,
     threads: Threads,
 }
 
@@ -46,6 +54,7 @@ pub(super) fn open(stream: Stream, label: &str, reading: &Reading<'_>) -> Result
         encoding_rs::Encoding::for_label(name.as_bytes()).ok_or_else(unknown)
     };
     let encoding = reading.options.encoding.as_ref().map(known).transpose()?;
+    reading.options.check_dialect()?;
     let decoded = DecodeReaderBytesBuilder::new()
         .encoding(encoding)
         .utf8_passthru(true)
@@ -56,6 +65,9 @@ pub(super) fn open(stream: Stream, label: &str, reading: &Reading<'_>) -> Result
     blocks.skip_lines(reading.options.skip_lines.unwrap_or(0))?;
     if reading.options.delimiter.is_none() && reading.options.header.is_none() && Libsvm::is_format_of(&blocks) {
         return Ok(Box::new(Libsvm::new(blocks, reading.threads)));
+    }
+    if reading.options.skip_lines.is_none() {
+        refuse_foreign_text(blocks.start(), label, &reading.expected)?;
     }
     Ok(Box::new(Text::new(blocks, label, reading)?))
 }
@@ -86,55 +98,47 @@ impl Text {
             layout,
             first_line,
             needed: reading.expected.iter().map(|name| folded(name)).collect(),
+            keeps_totals: reading.options.keep_totals,
+            trusts_quotes: reading.options.quote.is_some(),
             threads: reading.threads,
         })
     }
 
-    fn error(&self, line: usize, cause: Cause) -> Error {
-        let (column, text, problem) = match cause {
-            Cause::Cell { column, text, problem } => (column, text, problem),
+    /// The error for a record of `block` that cannot be read.
+    fn error(&self, block: &Block, Fault { offset, cause }: Fault) -> Error {
+        let (before, record) = block.text.split_at(offset);
+        let line = block.line + count_lines(before, self.blocks.newline);
+        let place = format!("{} line {line}", self.label);
+        match cause {
+            Cause::Cell { column, text, problem } => self.cell_error(line, column, &text, problem),
             Cause::Fields(fields) => {
-                let (label, width) = (&self.label, self.layout.names.len());
-                let problem = format!(
-                    "{label} line {line} has {fields} field{}, not {width}",
-                    if fields == 1 { "" } else { "s" }
-                );
-                return Error::input(
-                    problem,
-                    "mend or remove that line; if the columns are not split rightly, pass --delimiter",
-                );
+                let plural = if fields == 1 { "" } else { "s" };
+                let problem = format!("{place} has {fields} field{plural}, not {}", self.layout.names.len());
+                let record = &record[..self.layout.dialect.first_record_length(record)];
+                let help = match record.iter().any(|byte| b"\"'\\".contains(byte)) {
+                    true => &format!("if fields are in single quotes, pass --quote \"'\"; {QUOTING_HELP}"),
+                    false => "if the columns are not split rightly, pass --delimiter",
+                };
+                Error::input(problem, format!("fix or remove that line; {help}"))
             }
-        };
-        let name = &self.layout.names[column];
-        let (what, help) = match problem {
-            _ if str::from_utf8(&text).is_err() => ("is not UTF-8", ENCODING_HELP.into()),
-            Problem::Encoding => ("is not UTF-8", ENCODING_HELP.into()),
-            Problem::Number(NotANumber::Ambiguous) => {
-                ("could be a fraction or thousands", "pass --decimal point or --decimal comma".into())
-            }
-            Problem::Number(NotANumber::Infinite) => {
-                ("is infinite", "fix the value, or list it in --missing-values".into())
-            }
-            Problem::Number(NotANumber::Text) if self.needed.contains(&folded(name)) => (
-                "is not a number",
-                format!(
-                    "fix the value, remove the row, list the text in --missing-values, or if the column holds labels pass --categorical {name}"
-                ),
+            Cause::QuotedRows(lines) => Error::input(
+                format!("{place}: a quote opens here and takes in {lines} lines that look like rows of their own"),
+                "if they are rows, pass --quote none; if they are one field, name the quote, as in --quote '\"'",
             ),
-            Problem::Number(NotANumber::Text) => (
-                "is not a number",
+            Cause::Backslash(column) => Error::input(
                 format!(
-                    "fix the value, remove the row, list the text in --missing-values, or pass --ignore {name} or --categorical {name}"
+                    "{place}, column {:?}: the field goes on after a backslash and a quote",
+                    self.layout.names[column]
                 ),
+                QUOTING_HELP,
             ),
-            Problem::Date => ("is not a date in the expected form", "fix the value, or pass --date-format".into()),
-        };
-        self.cell_error(line, column, &text, what, help)
+        }
     }
 
-    fn cell_error(&self, line: usize, column: usize, text: &[u8], what: &str, help: String) -> Error {
-        let (name, text) = (&self.layout.names[column], format!("{:.60}", String::from_utf8_lossy(text)));
-        Error::input(format!("{} line {line}, column {name:?}: {text:?} {what}", self.label), help)
+    fn cell_error(&self, line: usize, column: usize, text: &[u8], problem: Problem) -> Error {
+        let name = &self.layout.names[column];
+        let is_needed = self.needed.contains(&folded(name));
+        self.layout.notation.error(&format!("{} line {line}", self.label), name, is_needed, text, problem)
     }
 }
 
@@ -144,14 +148,15 @@ impl Table for Text {
     }
 
     fn description(&self) -> String {
-        let Layout { cells, has_header, .. } = &self.layout;
-        let mut parts = vec![match cells.delimiter {
+        let Layout { dialect, has_header, .. } = &self.layout;
+        let mut parts = vec![match dialect.delimiter {
             b',' => "comma-separated".into(),
             b';' => "semicolon-separated".into(),
             b'\t' => "tab-separated".into(),
             b' ' => "space-separated".into(),
             other => format!("separated by {:?}", char::from(other)),
         }];
+        parts.extend((dialect.quote == Some(b'\'')).then(|| "single quotes".into()));
         parts.extend(self.has_decimal_commas().then(|| "decimal commas".into()));
         parts.push(format!(
             "{} on line {}",
@@ -161,46 +166,46 @@ impl Table for Text {
         parts.join(", ")
     }
 
-    fn has_index_column(&self) -> bool {
-        self.layout.has_index_column
+    fn index_columns(&self) -> Vec<usize> {
+        (0..self.layout.index_columns).collect()
     }
 
     fn has_decimal_commas(&self) -> bool {
-        self.layout.cells.numbers.decimal == Decimal::Comma
+        self.layout.notation.numbers.decimal == Decimal::Comma
     }
 
     fn kind(&self, column: usize) -> Result<Kind> {
-        self.layout.kind(column).map_err(|(why, row)| {
-            let others = format!("or pass --ignore {0} or --categorical {0}", self.layout.names[column]);
-            let (what, help) = match why {
-                Unusable::Date => (
-                    "is a date or time in an unknown form",
-                    format!("give its form, as in --date-format %d/%m/%Y (%y is a year of two digits), {others}"),
-                ),
-                Unusable::Decorated => {
-                    ("is not a plain number", format!("remove the symbols or units, check --decimal, {others}"))
-                }
-            };
-            self.cell_error(self.blocks.line_at(row.offset), column, &row.cells[column], what, help)
+        let Layout { notation, sample, .. } = &self.layout;
+        let cells = Vec::from_iter(sample.iter().map(|row| row.cell(column)));
+        notation.kind(&cells).map_err(|(row, problem)| {
+            self.cell_error(self.blocks.line_at(sample[row].offset), column, cells[row], problem)
         })
     }
 
     fn read(&mut self, wants: &[Want], sink: Sink<'_>) -> Result<()> {
         self.blocks.take(self.layout.data_start);
         self.layout.sample = Vec::new();
-        let (cells, width) = (&self.layout.cells, self.layout.names.len());
+        let Layout { dialect, notation, names, .. } = &self.layout;
+        let width = names.len();
+        let reader = CellReader {
+            dialect: *dialect,
+            notation,
+            width,
+            wants,
+            trusts_quotes: self.trusts_quotes,
+            keeps_totals: self.keeps_totals,
+        };
         loop {
-            let mut blocks = self.blocks.several(Some(cells.delimiter), self.threads)?;
+            let mut blocks = self.blocks.several(Some(*dialect), self.threads)?;
             if blocks.is_empty() {
                 return Ok(());
             }
             if width == 1 {
                 blocks.iter_mut().for_each(|block| block.text = with_empty_fields(&block.text, self.blocks.newline));
             }
-            let batches = self.threads.map(&blocks, |block| cells.read(&block.text, width, wants));
+            let batches = self.threads.map(&blocks, |block| reader.read(&block.text));
             for (block, batch) in blocks.iter().zip(batches) {
-                let line = |offset| block.line + count_lines(&block.text[..offset], self.blocks.newline);
-                sink(batch.map_err(|fault| self.error(line(fault.offset), fault.cause))?)?;
+                sink(batch.map_err(|fault| self.error(block, fault))?)?;
             }
         }
     }

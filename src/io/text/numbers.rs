@@ -14,7 +14,7 @@ pub(super) struct Numbers {
 }
 
 /// Why a cell is not a number.
-pub(super) enum NotANumber {
+pub(in crate::io) enum NotANumber {
     Text,
     Infinite,
     /// It is `1,234` or `1.234`, and nothing settles which mark is decimal.
