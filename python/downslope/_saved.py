@@ -3,14 +3,16 @@
 import os
 import warnings
 from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.metrics import accuracy_score
+from sklearn.utils import assert_all_finite, column_or_1d
 
 from . import _core
-from ._arrays import as_floats, likeliest, responses, scores
+from ._arrays import as_floats, as_row_values, likeliest, responses, scores
 from ._metrics import explained_fraction
 from ._threads import thread_count
 
@@ -37,15 +39,23 @@ class SavedModel:
     """
 
     def __init__(self, model: _core.Model) -> None:
-        self._model, intercepts, targets = model, model.intercepts, model.targets
-        self.coef_ = model.coefficients if len(intercepts) == 1 else model.coefficients.reshape(len(intercepts), -1)
+        self._model = model
+        intercepts, targets = model.intercepts, model.targets
         self.intercept_: Any = intercepts.item() if len(intercepts) == 1 else intercepts
-        self.feature_names_ = model.feature_names
         self.target_ = targets[0] if len(targets) == 1 else targets
         self.loss_, self.classes_ = model.loss, _labels(model.classes)
 
+    # Sparse rows can have millions of features that never occur, so these two are made only when they are used.
+    @cached_property
+    def coef_(self) -> NDArray[np.float64]:
+        return self._model.coefficients.reshape(*np.shape(self.intercept_), -1)
+
+    @cached_property
+    def feature_names_(self) -> list[str]:
+        return self._model.feature_names
+
     def __repr__(self) -> str:
-        return f"<SavedModel of {self.target_!r} from {len(self.feature_names_)} features>"
+        return f"<SavedModel of {self.target_!r} from {self._model.width} features>"  # type: ignore[attr-defined]
 
     def predict(self, X: Any, *, offset: ArrayLike | None = None) -> NDArray[Any]:
         """Predict from a pandas or Polars frame of raw columns, or from an array of features and any `offset`.
@@ -58,7 +68,7 @@ class SavedModel:
         if self.classes_.size:
             labels, gaps = self.classes_[likeliest(found)], np.isnan(found[:, 0])
             return np.where(gaps, np.array(None), labels) if gaps.any() else labels
-        return responses(found, self.loss_).reshape(len(found), *self.coef_.shape[:-1])
+        return responses(found, self.loss_).reshape(len(found), *np.shape(self._model.intercepts.squeeze()))
 
     def predict_proba(self, X: Any, *, offset: ArrayLike | None = None) -> NDArray[Any]:
         """Return a column of probabilities for each of ``classes_``."""
@@ -73,10 +83,12 @@ class SavedModel:
 
         R² gives the model no credit for what its offset explains.
         """
-        predictions = self.predict(X, offset=offset)
         if self.classes_.size:
-            labels = np.asarray(y).astype(self.classes_.dtype.type)
-            return float(accuracy_score(labels, predictions, sample_weight=sample_weight))
+            found = self._scores(X, offset)
+            if np.isnan(found).any():
+                raise ValueError("some rows of X have a missing value, and so no prediction; remove those rows")
+            return float(accuracy_score(self._class_numbers(y), likeliest(found), sample_weight=sample_weight))
+        predictions = self.predict(X, offset=offset)
         if self._model.has_offset and _has_names(X):
             position, _ = self._model.find_columns(list(X.columns))[-1]
             column = _numbers(X[X.columns[position]])
@@ -84,10 +96,26 @@ class SavedModel:
                 offset = np.log(column) if self._model.has_exposure else column
         return explained_fraction(y, predictions, sample_weight, offset, self.loss_, power=0)
 
+    def _class_numbers(self, y: ArrayLike) -> NDArray[np.intp]:
+        """Match the labels `y` to the classes as ``downslope eval`` does."""
+        labels = column_or_1d(np.asarray(y, dtype=object))
+        # pandas' NA is neither equal nor unequal to itself.
+        missing = (row for row, label in enumerate(labels) if label is None or str(label == label) != "True")
+        if (row := next(missing, None)) is not None:
+            raise ValueError(f"y has a missing label in row {row}; remove the rows that have none")
+        distinct, codes, counts = np.unique(labels.astype(str), return_inverse=True, return_counts=True)
+        counted = list(zip(distinct.tolist(), counts.tolist(), strict=True))
+        numbers, notices = self._model.class_numbers(counted)  # type: ignore[attr-defined]
+        for notice in notices:
+            warnings.warn(notice, stacklevel=3)
+        return np.asarray(numbers, dtype=np.intp)[codes]
+
     def _scores(self, X: Any, offset: ArrayLike | None) -> NDArray[Any]:
         model = self._model
         if not _has_names(X):
             x = as_floats(X, "X", ensure_2d=True)
+            if not isinstance(x, np.ndarray) and "coef_" not in vars(self):
+                return self._sparse_scores(x, offset)
             return scores(x, self.coef_, self.intercept_, offset, model.has_offset, thread_count(None))
         if offset is not None:
             raise ValueError("a frame carries the offset as a column, under the name that the model knows it by")
@@ -100,6 +128,14 @@ class SavedModel:
         for notice in notices:
             warnings.warn(notice, stacklevel=3)
         return values.reshape(-1, len(model.intercepts))
+
+    def _sparse_scores(self, x: Any, offset: ArrayLike | None) -> NDArray[Any]:
+        offsets = as_row_values(offset, "offset", x.shape[0])
+        if offsets is not None:
+            assert_all_finite(offsets, input_name="offset")
+        listed = None if offsets is None else offsets.tolist()
+        found = self._model.scores(x, listed, thread_count(None))  # type: ignore[attr-defined]
+        return np.asarray(found + (self.intercept_ - self._model.intercepts), dtype=x.dtype)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model again."""
@@ -125,7 +161,10 @@ def _gaps(column: Any) -> NDArray[np.bool_]:
 
 
 def _numbers(column: Any) -> NDArray[np.float64]:
-    return np.where(_gaps(column), np.nan, column.to_numpy()).astype(np.float64)
+    values = column.to_numpy()
+    if values.dtype.kind == "m":
+        values = values / np.timedelta64(1, "s")
+    return np.where(_gaps(column), np.nan, values).astype(np.float64)
 
 
 def _texts(column: Any) -> list[str | None]:

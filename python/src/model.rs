@@ -2,11 +2,12 @@
 
 use std::path::PathBuf;
 
-use downslope::io::{Cells, find_columns, score_columns};
+use downslope::io::{Cells, class_numbers, find_columns, score_columns};
 use downslope::{Encoding, Schema, with_threads};
-use numpy::{PyArray1, PyReadonlyArray1};
+use numpy::{IntoPyArray, PyArray1, PyArray2, PyArrayMethods, PyReadonlyArray1};
 use pyo3::prelude::*;
 
+use crate::arrays::Matrix2;
 use crate::exception;
 
 #[pyclass(frozen, module = "downslope._core")]
@@ -64,9 +65,19 @@ impl Model {
         PyArray1::from_slice(py, self.0.intercepts())
     }
 
+    /// NumPy makes the array, so that one too large for memory is a `MemoryError`.
     #[getter]
-    fn coefficients<'py>(&self, py: Python<'py>) -> Bound<'py, PyArray1<f64>> {
-        PyArray1::from_slice(py, self.0.coefficients())
+    fn coefficients<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyArray1<f64>>> {
+        let zeros = py.import("numpy")?.call_method1("zeros", (self.0.outputs() * self.width(),))?;
+        let array = zeros.cast_into::<PyArray1<f64>>()?;
+        self.0.write_coefficients(array.readwrite().as_slice_mut()?);
+        Ok(array)
+    }
+
+    /// The number of features.
+    #[getter]
+    fn width(&self) -> usize {
+        self.0.schema().width()
     }
 
     #[getter]
@@ -104,6 +115,24 @@ impl Model {
     fn find_columns(&self, names: Vec<String>) -> PyResult<Vec<(usize, bool)>> {
         let numeric = self.0.schema().columns.iter().map(|column| column.encoding == Encoding::Number).chain([true]);
         Ok(find_columns(&self.0, &names).map_err(exception)?.into_iter().zip(numeric).collect())
+    }
+
+    /// The position among the classes of each of the distinct `labels`, which come with their counts; and notices.
+    fn class_numbers(&self, labels: Vec<(String, usize)>) -> PyResult<(Vec<usize>, Vec<String>)> {
+        class_numbers(&self.0, &labels).map_err(exception)
+    }
+
+    /// The scores of a matrix. Unlike `coefficients`, they take no memory for the features that never occurred.
+    fn scores<'py>(
+        &self,
+        py: Python<'py>,
+        x: Matrix2<'py>,
+        offsets: Option<Vec<f64>>,
+        threads: Option<usize>,
+    ) -> PyResult<Bound<'py, PyArray2<f64>>> {
+        let x = x.view().map_err(exception)?;
+        let scores = py.detach(|| with_threads(threads, || self.0.scores(x, offsets.as_deref()))?);
+        Ok(scores.map_err(exception)?.into_pyarray(py))
     }
 
     /// The scores for those columns, and notices of unseen levels.

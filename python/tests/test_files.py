@@ -13,6 +13,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import scipy.sparse
 from numpy.testing import assert_allclose
 
 import downslope
@@ -140,3 +141,26 @@ def test_the_snippets_in_the_docs_run(page, penguins, tmp_path, monkeypatch):
     names = {}
     exec("\n".join(snippets), names)
     assert names["model"].report_["converged"]
+
+
+def test_a_saved_classifier_scores_labels_as_eval_does(command, tmp_path):
+    frame = pd.DataFrame({"x": [1, 2, 3, 4], "y": ["lo", "lo", "hi", "hi"]})
+    frame.to_csv(tmp_path / "data.csv", index=False)
+    command("train", "data.csv", "--target", "y", "--l2", "0.01", "-o", "model.json")
+    model = downslope.load(tmp_path / "model.json")
+    with pytest.warns(UserWarning, match="were matched"):
+        assert model.score(frame, frame.y + ".") == 1
+    with pytest.raises(ValueError, match="no class of the model"):
+        model.score(frame, [0, 0, 1, 1])
+    for dtype in ("string", "str", object, "category"):
+        with pytest.raises(ValueError, match="missing label in row 2"):
+            model.score(frame, pd.Series(["lo", "lo", None, "hi"], dtype=dtype))
+
+
+def test_a_saved_model_of_one_huge_index_predicts_without_all_its_coefficients(command, tmp_path):
+    (tmp_path / "data").write_text("".join(f"{row % 100} {1 + row % 100}:1 60000000:{row % 7}\n" for row in range(500)))
+    command("train", "data", "--loss", "multinomial", "--l2", "0.001", "--device", "cpu", "-o", "model.json")
+    model = pickle.loads(pickle.dumps(downslope.load(tmp_path / "model.json")))
+    x = scipy.sparse.csr_array(([1.0, 1.0, 5.0], ([0, 1, 1], [3, 42, 12345])), shape=(2, 60_000_000))
+    assert model.predict(x).tolist() == [3, 42]
+    assert "60000000 features" in repr(model)

@@ -12,20 +12,22 @@ const FEATURES: usize = 40;
 /// The most classes or targets that are.
 const OUTPUTS: usize = 8;
 
-/// A row of the table: a name, and a position among one output's parameters.
+/// A row of the table: a name, and a position among the parameters that the model stores for one output.
 type Line = (String, usize);
 
 pub fn print_tables(Fit { model, report }: &Fit) -> io::Result<()> {
-    let (names, parameters) = (model.schema().feature_names(), model.parameters());
-    let (features, outputs) = (names.len(), model.outputs().min(OUTPUTS));
+    let stored = model.stored();
+    let parameters = model.parameters_of(&stored.occupied);
+    let (features, outputs) = (stored.count(), model.outputs().min(OUTPUTS));
     let is_zero =
         |j: usize| report.penalty.l1 > 0.0 && parameters[j..].iter().step_by(features + 1).all(|&value| value == 0.0);
     let mut listed = Vec::from_iter((0..features).filter(|&j| !is_zero(j)));
     let zeros = features - listed.len();
     if listed.len() > FEATURES && report.inference.is_none() {
-        listed = model.strongest_features(FEATURES / 2);
+        listed = stored.strongest(FEATURES / 2);
     }
-    let lines = listed.iter().map(|&j| (format!("{:.60}", names[j]), j));
+    let lines =
+        model.stored_names(listed.clone()).into_iter().zip(&listed).map(|(name, &j)| (format!("{name:.60}"), j));
     let lines: Vec<Line> = [("(intercept)".into(), features)].into_iter().chain(lines).collect();
 
     if let Some(inference) = &report.inference {
@@ -51,6 +53,7 @@ pub fn print_tables(Fit { model, report }: &Fit) -> io::Result<()> {
     let left_out = [
         (features - zeros - listed.len(), "with a smaller standardised effect"),
         (zeros, "at exactly 0"),
+        (model.schema().width() - features, "that never occur"),
         (model.outputs() - outputs, if model.loss().classifies() { "more classes" } else { "more targets" }),
     ];
     let parts =

@@ -37,7 +37,7 @@ impl Summary<'_> {
         let Fit { model, report } = self.fit;
         let more = if self.files.len() > 1 { format!(" and {} more", self.files.len() - 1) } else { String::new() };
         print(printable(format_args!("File     {}{more}: {}", self.files[0].display(), self.table.description)))?;
-        let (schema, features) = (model.schema(), model.means().len());
+        let (schema, features) = (model.schema(), model.schema().width());
         let plural = if features == 1 { "" } else { "s" };
         let targets = listed(&schema.targets);
         print(printable(format_args!("Data     {targets} from {features} feature{plural}, on {} rows", report.rows)))?;

@@ -22,7 +22,7 @@ pub use dataset::Dataset;
 pub use matrix::Matrix;
 pub(crate) use matrix::{Dense, Order, Values, with_dense};
 pub(crate) use memory::zeros;
-pub(crate) use occupied::Occupied;
+pub(crate) use occupied::{FEW_COLUMNS, Occupied, Places};
 pub(crate) use pager::{Pager, let_go};
 pub use real::{Precision, Real};
 pub use schema::{Column, Conventions, Encoding, Offset, Schema};

@@ -120,6 +120,16 @@ impl Column {
             Encoding::Entries { count, .. } => *count,
         }
     }
+
+    /// The name of the feature at position `j` among its own.
+    fn feature_name(&self, j: usize) -> String {
+        match &self.encoding {
+            Encoding::Number | Encoding::Date | Encoding::Time => self.name.clone(),
+            Encoding::Category { levels, .. } => format!("{}={}", self.name, levels[j]),
+            Encoding::Entries { base: Some(base), .. } => (base + j).to_string(),
+            Encoding::Entries { base: None, .. } => Schema::default_name(j),
+        }
+    }
 }
 
 impl Schema {
@@ -185,19 +195,17 @@ impl Schema {
 
     /// The name of each feature.
     pub fn feature_names(&self) -> Vec<String> {
-        let mut names = Vec::with_capacity(self.width());
-        for Column { name, encoding } in &self.columns {
-            match encoding {
-                Encoding::Number | Encoding::Date | Encoding::Time => names.push(name.clone()),
-                Encoding::Category { levels, .. } => {
-                    names.extend(levels.iter().map(|level| format!("{name}={level}")));
-                }
-                Encoding::Entries { base: Some(base), count } => {
-                    names.extend((*base..base + count).map(|j| j.to_string()))
-                }
-                Encoding::Entries { base: None, count } => names.extend((0..*count).map(Self::default_name)),
-            }
-        }
-        names
+        self.columns.iter().flat_map(|column| (0..column.width()).map(|j| column.feature_name(j))).collect()
+    }
+
+    /// The names of the `features` at these positions. The others, of which there may be millions, cost nothing.
+    pub(crate) fn names_of(&self, features: impl IntoIterator<Item = usize>) -> Vec<String> {
+        let running = |end: &mut usize, column: &Column| Some(std::mem::replace(end, *end + column.width()));
+        let starts = Vec::from_iter(self.columns.iter().scan(0, running));
+        let name = |feature: usize| {
+            let column = starts.partition_point(|&start| start <= feature) - 1;
+            self.columns[column].feature_name(feature - starts[column])
+        };
+        features.into_iter().map(name).collect()
     }
 }

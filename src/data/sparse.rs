@@ -6,7 +6,7 @@ use std::ops::Range;
 use bytemuck::Pod;
 use sprs::{CsMatViewI, SpIndex};
 
-use super::{Matrix, Order, Real};
+use super::{Matrix, Order, Pager, Real};
 use crate::threads::Threads;
 use crate::{Error, Result};
 
@@ -48,6 +48,19 @@ impl Pattern<'_> {
         }
     }
 
+    /// The column of each value in turn, up to the end of the last row. Any `pager` is told what is read.
+    pub fn all_columns(&self, pager: Option<&Pager>) -> impl Iterator<Item = usize> {
+        const RUN: usize = 1 << 16;
+        let end = self.starts[self.starts.len() - 1];
+        (0..end).step_by(RUN).flat_map(move |first| {
+            let run = first..end.min(first + RUN);
+            if let (Some(pager), Indices::Narrow(indices)) = (pager, &self.indices) {
+                pager.touch(&indices[run.clone()], true);
+            }
+            run.map(|position| self.column(position))
+        })
+    }
+
     /// Whether any row has a column twice. Fails if one is not below `columns`.
     fn has_repeats(&self, columns: usize) -> Result<bool> {
         fn scan<I: Copy + Into<u64>>(starts: &[usize], indices: &[I], columns: usize) -> Result<bool> {
@@ -57,14 +70,19 @@ impl Pattern<'_> {
                     "a sparse matrix has an index that is not from 0 to below {columns}"
                 )));
             }
-            let mut last_seen = Vec::new();
-            for (row, ends) in starts.windows(2).enumerate() {
+            // One bit a column, which is set while a row that has it is scanned.
+            let mut seen: Vec<u64> = Vec::new();
+            for ends in starts.windows(2) {
                 let own = &indices[ends[0]..ends[1]];
                 if !own.iter().zip(own.iter().skip(1)).fold(true, |rises, (&a, &b)| rises & (a.into() < b.into())) {
-                    last_seen.resize(columns, usize::MAX);
-                    if own.iter().any(|&j| std::mem::replace(&mut last_seen[j.into() as usize], row) == row) {
-                        return Ok(true);
+                    seen.resize(columns.div_ceil(64), 0);
+                    for j in own.iter().map(|&j| j.into() as usize) {
+                        seen[j / 64] ^= 1 << (j % 64);
+                        if seen[j / 64] >> (j % 64) & 1 == 0 {
+                            return Ok(true);
+                        }
                     }
+                    own.iter().for_each(|&j| seen[j.into() as usize / 64] = 0);
                 }
             }
             Ok(false)

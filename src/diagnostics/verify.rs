@@ -99,7 +99,7 @@ pub fn verify(data: &Dataset<'_>, loss: Loss, devices: &[Device]) -> Result<Vec<
             .map(|draw| draw / (task.width() as f64).sqrt());
         let sums = loaded.resident.sums(parameters.collect(), precision)?;
         let fit = trainer.fit_loaded(&mut loaded, |_| ControlFlow::Continue(()))?;
-        let theta = task.units.to_scaled(&loaded.occupied.pick(fit.model.parameters()));
+        let theta = task.units.to_scaled(&fit.model.parameters_of(&loaded.occupied));
         Ok((sums, theta, fit.report, precision))
     };
     let (exact_sums, exact_theta, exact, _) = observe(Device::Reference)?;

@@ -7,9 +7,9 @@ use super::{Estimate, Fit, Notice};
 use crate::model::Model;
 
 /// The `intercept` and the `coefficients` by name, from what `value` gives for each position among
-/// the model's parameters. Several outputs add an outer level.
+/// the parameters that the model stores. Several outputs add an outer level.
 fn by_name(model: &Model, value: impl Fn(usize) -> Value) -> Map<String, Value> {
-    let names = model.schema().feature_names();
+    let names = model.stored_names(0..model.stored().count());
     let width = names.len() + 1;
     let coefficients =
         |output: usize| Value::Object(names.iter().cloned().zip((output * width..).map(&value)).collect());
@@ -25,7 +25,7 @@ impl Model {
     /// The `intercept` and the `coefficients` of a serialised [`Fit`].
     #[doc(hidden)]
     pub fn parameters_by_name(&self) -> Map<String, Value> {
-        let parameters = self.parameters();
+        let parameters = self.parameters_of(&self.stored().occupied);
         by_name(self, |at| parameters[at].into())
     }
 }

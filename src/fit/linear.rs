@@ -7,7 +7,7 @@ use super::solve::Solved;
 use super::{Fit, Iteration, Loaded, Notice, Report, Solver, Trainer};
 use crate::data::{Dataset, Schema};
 use crate::engine::Resident;
-use crate::model::{Metrics, Model};
+use crate::model::{Metrics, Model, StoredFeatures};
 use crate::objective::{LinearObjective, Units};
 use crate::problem::{Loss, Progress, Stop};
 use crate::{Error, Result};
@@ -101,9 +101,14 @@ impl Trainer {
             cross_validation,
             inference,
         };
-        let (intercepts, coefficients) = intercepts_and_slopes(occupied.spread(solved.parameters), schema.width());
-        let [means, deviations] = [&statistics.means, &statistics.deviations].map(|own| occupied.spread_columns(own));
-        let model = Model::new(schema, self.loss, intercepts, coefficients, means, deviations)?;
+        let (intercepts, coefficients) = intercepts_and_slopes(solved.parameters, statistics.means.len());
+        let stored = StoredFeatures {
+            occupied: occupied.clone(),
+            coefficients,
+            means: statistics.means.clone(),
+            deviations: statistics.deviations.clone(),
+        };
+        let model = Model::of_stored(schema, self.loss, intercepts, stored)?;
         Ok(Fit { model, report })
     }
 

@@ -102,10 +102,7 @@ impl Trainer {
         let is_useless =
             |&j: &usize| statistics.deviations[j] == 0.0 && (definition.intercept || statistics.means[j] == 0.0);
         let constant: Vec<usize> = (0..data.columns()).filter(is_useless).collect();
-        let named = |features: &[usize]| {
-            let names = schema.feature_names();
-            features.iter().map(|&j| names[j].clone()).collect()
-        };
+        let named = |features: &[usize]| schema.names_of(features.iter().copied());
         let parameters = data.columns() - constant.len() + usize::from(definition.intercept);
         // It is usual for many indices of sparse rows never to occur.
         let is_notable = !constant.is_empty() && !schema.has_entries();
@@ -137,14 +134,15 @@ impl Trainer {
 
 /// The names of the `moved` features. Where all levels of a column move, it is the baseline that leaves them.
 fn blamed(schema: &Schema, moved: &[usize]) -> Vec<String> {
-    let (names, mut blamed, mut first) = (schema.feature_names(), Vec::new(), 0);
+    let (mut names, mut blamed, mut first) = (schema.names_of(moved.iter().copied()).into_iter(), Vec::new(), 0);
     for column in &schema.columns {
         let own = &moved[moved.partition_point(|&j| j < first)..moved.partition_point(|&j| j < first + column.width())];
+        let own_names = Vec::from_iter(names.by_ref().take(own.len()));
         match &column.encoding {
             Encoding::Category { baseline: Some(baseline), levels } if own.len() == levels.len() && own.len() > 1 => {
                 blamed.push(format!("{}={baseline}", column.name));
             }
-            _ => blamed.extend(own.iter().map(|&j| names[j].clone())),
+            _ => blamed.extend(own_names),
         }
         first += column.width();
     }

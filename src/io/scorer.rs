@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use super::levels::{MISSING, Spellings, canonical};
 use super::table::{Batch, Kind};
-use crate::data::{Encoding, Matrix, Order};
+use crate::data::{Encoding, Matrix, Order, Places};
 use crate::model::{Model, scores_into};
 use crate::problem::vector::dot;
 use crate::{Error, Result};
@@ -51,6 +51,8 @@ pub(super) struct Scorer<'m> {
     threads: Option<usize>,
     /// The index of the model's first feature among a batch's entries, if it has those.
     pub index_base: Option<usize>,
+    /// The position of each feature among those that the model stores, unless it stores all.
+    places: Option<Places>,
     /// The entries whose index is none of the model's.
     new_entries: usize,
     /// For each column with unseen levels, one of them and the rows that had any.
@@ -69,8 +71,8 @@ pub(super) struct Scored {
 
 impl<'m> Scorer<'m> {
     pub fn new(model: &'m Model, unseen: Unseen, threads: Option<usize>) -> Self {
-        let (columns, means) = (&model.schema().columns, model.means());
-        let outputs = || model.coefficients().chunks(means.len());
+        let (columns, means) = (&model.schema().columns, &model.stored().means);
+        let outputs = || model.stored().outputs();
         let (mut terms, mut slopes, mut first) = (Vec::new(), vec![0.0; model.outputs() * columns.len()], 0);
         for (j, column) in columns.iter().enumerate() {
             let mut term = Term {
@@ -105,6 +107,7 @@ impl<'m> Scorer<'m> {
             unseen,
             threads,
             index_base: None,
+            places: model.stored().occupied.places(),
             new_entries: 0,
             strangers: BTreeMap::new(),
             respelt: BTreeMap::new(),
@@ -161,11 +164,18 @@ impl<'m> Scorer<'m> {
             let position = |text: &String| {
                 let level = canonical(text);
                 let respelt = || {
-                    let position = term.position_of_spelling(&level).filter(|_| self.unseen != Unseen::Error)?;
+                    // Each format has its own spelling of true and false, which makes no new level.
+                    let is_allowed = self.unseen != Unseen::Error || level.to_lowercase().parse::<bool>().is_ok();
+                    let position = term.position_of_spelling(&level).filter(|_| is_allowed)?;
                     self.respelt.entry(j).or_insert_with(|| level.clone());
                     Some(position)
                 };
-                term.levels.get(level.as_str()).copied().or_else(respelt).unwrap_or(0)
+                term.levels
+                    .get(text.trim())
+                    .or_else(|| term.levels.get(level.as_str()))
+                    .copied()
+                    .or_else(respelt)
+                    .unwrap_or(0)
             };
             let positions = Vec::from_iter(batch.texts[j].iter().map(position));
             let of_gap = term.levels.get(MISSING).copied().unwrap_or(0);
@@ -195,11 +205,14 @@ impl<'m> Scorer<'m> {
     }
 
     fn add_entries(&mut self, batch: &Batch, base: usize, scores: &mut [f64]) -> Result<()> {
-        let (coefficients, count) = (self.model.coefficients(), self.model.means().len());
+        let (stored, count) = (self.model.stored(), self.model.schema().width());
         for (row, scores) in scores.chunks_mut(self.model.outputs()).enumerate() {
             for (index, value) in batch.entries.row(row) {
                 if let Some(j) = index.checked_sub(base).filter(|&j| j < count) {
-                    scores.iter_mut().enumerate().for_each(|(k, score)| *score += value * coefficients[k * count + j]);
+                    let Some(place) = self.places.as_ref().map_or(Some(j), |places| places.of(j)) else { continue };
+                    for (k, score) in scores.iter_mut().enumerate() {
+                        *score += value * stored.coefficients[k * stored.count() + place];
+                    }
                 } else if self.unseen == Unseen::Error {
                     let problem =
                         format!("the index {index} is none of the model's, which are {base} to {}", base + count - 1);

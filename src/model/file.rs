@@ -5,8 +5,8 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use super::Model;
-use crate::data::{Column, Conventions, Encoding, MAX_SPARSE_COLUMNS, Offset, Schema};
+use super::{Model, StoredFeatures};
+use crate::data::{Column, Conventions, Encoding, MAX_OUTPUTS, MAX_SPARSE_COLUMNS, Occupied, Offset, Schema};
 use crate::problem::Loss;
 use crate::{Error, Result, atomic};
 
@@ -83,37 +83,45 @@ struct Entries {
 }
 
 impl Entries {
-    fn of(model: &Model, name: &str, base: Option<usize>) -> Self {
-        let (count, outputs) = (model.means.len(), || model.coefficients.chunks(model.means.len()));
-        let is_used = |&j: &usize| outputs().chain([&model.means[..], &model.deviations]).any(|list| list[j] != 0.0);
-        let positions: Vec<usize> = (0..count).filter(is_used).collect();
-        let pick = |list: &[f64]| positions.iter().map(|&j| list[j]).collect();
-        let (coefficients, means, deviations) =
-            (outputs().map(pick).collect(), pick(&model.means), pick(&model.deviations));
-        Self { name: name.into(), base, count, positions, coefficients, means, deviations }
+    fn of(stored: &StoredFeatures, name: &str, base: Option<usize>, count: usize) -> Self {
+        let used = Vec::from_iter(stored.used());
+        let pick = |list: &[f64]| used.iter().map(|&position| list[position]).collect();
+        Self {
+            name: name.into(),
+            base,
+            count,
+            positions: used.iter().map(|&position| stored.occupied.column(position)).collect(),
+            coefficients: stored.outputs().map(pick).collect(),
+            means: pick(&stored.means),
+            deviations: pick(&stored.deviations),
+        }
     }
 
-    /// The coefficients, the means and the deviations of all features, unless the lists do not fit together.
-    fn spread(&self, outputs: usize) -> Option<[Vec<f64>; 3]> {
-        let lists = || self.coefficients.iter().chain([&self.means, &self.deviations]);
-        let fits = self.count <= MAX_SPARSE_COLUMNS
+    /// Its lists as a model of so many `outputs` stores them, unless they do not fit together.
+    fn to_stored(&self, outputs: usize) -> Option<StoredFeatures> {
+        let mut lists = self.coefficients.iter().chain([&self.means, &self.deviations]);
+        let mut order = Vec::from_iter(0..self.positions.len());
+        order.sort_by_key(|&entry| self.positions[entry]);
+        let mut positions = Vec::from_iter(order.iter().map(|&entry| self.positions[entry]));
+        let fits = (1..=MAX_SPARSE_COLUMNS).contains(&self.count)
             && self.coefficients.len() == outputs
+            && outputs <= MAX_OUTPUTS
             && self.base.is_none_or(|base| base <= 1)
-            && self.positions.iter().all(|&j| j < self.count)
-            && lists().all(|list| list.len() == self.positions.len());
-        // A short file can claim a model that no memory holds.
-        let spread = |lists: &[&Vec<f64>]| {
-            let mut all = Vec::new();
-            all.try_reserve_exact(lists.len() * self.count).ok()?;
-            all.resize(lists.len() * self.count, 0.0);
-            for (k, list) in lists.iter().enumerate() {
-                self.positions.iter().zip(*list).for_each(|(&j, &value)| all[k * self.count + j] = value);
-            }
-            Some(all)
+            && positions.is_sorted_by(|a, b| a < b)
+            && positions.last().is_none_or(|&last| last < self.count)
+            && lists.all(|list| list.len() == positions.len());
+        // A model stores at least one feature, if only as zeros.
+        positions.resize(order.len().max(1), 0);
+        let sorted = |list: &Vec<f64>| match order.is_empty() {
+            true => vec![0.0],
+            false => order.iter().map(|&entry| list[entry]).collect(),
         };
-        fits.then(|| {
-            Some([spread(&Vec::from_iter(&self.coefficients))?, spread(&[&self.means])?, spread(&[&self.deviations])?])
-        })?
+        fits.then(|| StoredFeatures {
+            occupied: Occupied::new(positions, self.count),
+            coefficients: self.coefficients.iter().flat_map(sorted).collect(),
+            means: sorted(&self.means),
+            deviations: sorted(&self.deviations),
+        })
     }
 }
 
@@ -141,9 +149,9 @@ impl Model {
             let j = indices.next().expect("the range has no end");
             Feature {
                 name: name.clone(),
-                coefficient: Each::of(self.coefficients[j..].iter().copied().step_by(self.means.len()).collect()),
-                mean: self.means[j],
-                deviation: self.deviations[j],
+                coefficient: Each::of(self.stored.outputs().map(|output| output[j]).collect()),
+                mean: self.stored.means[j],
+                deviation: self.stored.deviations[j],
             }
         };
         let column = |Column { name, encoding }: &Column| match encoding {
@@ -155,7 +163,9 @@ impl Model {
                 baseline: baseline.clone(),
                 levels: levels.iter().map(&mut feature).collect(),
             },
-            Encoding::Entries { base, .. } => SavedColumn::Entries(Box::new(Entries::of(self, name, *base))),
+            Encoding::Entries { base, count } => {
+                SavedColumn::Entries(Box::new(Entries::of(&self.stored, name, *base, *count)))
+            }
         };
         let file = File {
             format: FORMAT.into(),
@@ -255,13 +265,13 @@ impl Model {
         }
         let coefficients =
             (0..intercepts.len()).flat_map(|k| coefficients.iter().map(move |of_feature| of_feature[k])).collect();
-        let [coefficients, means, deviations] = match entries {
+        let stored = match entries {
             Some(saved) => saved
-                .spread(intercepts.len())
-                .ok_or_else(|| invalid(&"the lists of its entries do not fit together, or in memory"))?,
-            None => [coefficients, means, deviations],
+                .to_stored(intercepts.len())
+                .ok_or_else(|| invalid(&"the lists of its entries do not fit together"))?,
+            None => StoredFeatures { occupied: Occupied::default(), coefficients, means, deviations },
         };
         let loss = Loss::named(&file.loss, file.loss_parameter).map_err(|cause| invalid(&cause))?;
-        Self::new(schema, loss, intercepts, coefficients, means, deviations).map_err(|cause| invalid(&cause))
+        Self::of_stored(schema, loss, intercepts, stored).map_err(|cause| invalid(&cause))
     }
 }

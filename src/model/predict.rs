@@ -61,7 +61,10 @@ impl Model {
             return Err(Error::input(problem, "a model that was fitted with offsets needs one for each row"));
         }
         let mut scores = vec![0.0; x.rows() * self.outputs()];
-        scores_into(&x, &self.coefficients, &self.intercepts, None, &mut scores)?;
+        if x.columns() != self.schema.width() {
+            return Err(wrong_width(&x, self.schema.width()));
+        }
+        scores_into(&self.stored.occupied.select(&x)?, &self.stored.coefficients, &self.intercepts, None, &mut scores)?;
         for (row, offset) in scores.chunks_mut(self.outputs()).zip(offsets.unwrap_or_default()) {
             row.iter_mut().for_each(|score| *score += offset);
         }
@@ -130,6 +133,10 @@ impl Model {
     }
 }
 
+fn wrong_width(x: &Matrix<'_>, features: usize) -> Error {
+    Error::Shape(format!("X has {} columns but the model has {features} features", x.columns()))
+}
+
 /// Fills `out`, row after row, with each output's `x · coefficients + intercept`, on `threads` threads or on all cores.
 ///
 /// This is [`Model::scores`] for callers that keep the coefficients themselves, output after output.
@@ -144,9 +151,9 @@ pub fn scores_into<T: Real>(
     threads: Option<usize>,
     out: &mut [T],
 ) -> Result<()> {
-    let (rows, columns, features) = (x.rows(), x.columns(), coefficients.len() / intercepts.len().max(1));
-    if columns * intercepts.len() != coefficients.len() || coefficients.is_empty() {
-        return Err(Error::Shape(format!("X has {columns} columns but the model has {features} features")));
+    let (rows, features) = (x.rows(), coefficients.len() / intercepts.len().max(1));
+    if x.columns() * intercepts.len() != coefficients.len() || coefficients.is_empty() {
+        return Err(wrong_width(x, features));
     }
     if out.len() != rows * intercepts.len() {
         return Err(Error::Shape(format!("X has {rows} rows but there is room for {} scores", out.len())));

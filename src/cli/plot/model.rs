@@ -59,8 +59,9 @@ pub fn predictions(area: &Area<'_>, Fitted { fit, training, held_out }: Fitted<'
 }
 
 pub fn coefficients(area: &Area<'_>, model: &Model) -> anyhow::Result<()> {
-    let (names, effects) = (model.schema().feature_names(), model.standardized_coefficients());
-    let shown = model.strongest_features(15);
+    let effects = model.stored().standardized_coefficients();
+    let shown = model.stored().strongest(15);
+    let names = model.stored_names(shown.clone());
     let span = range(shown.iter().map(|&j| effects[j]).chain([0.0]));
 
     let mut chart =
@@ -73,9 +74,9 @@ pub fn coefficients(area: &Area<'_>, model: &Model) -> anyhow::Result<()> {
         let (top, colour) = (rank as f64, COLOURS[usize::from(effects[j] < 0.0)]);
         chart.draw_series([Rectangle::new([(0.0, top + 0.15), (effects[j], top + 0.85)], colour.filled())])?;
         let style = TextStyle::from((FONT, 14)).pos(Pos::new(HPos::Right, VPos::Center));
-        chart
-            .plotting_area()
-            .draw(&(EmptyElement::at((span.start, top + 0.5)) + Text::new(shortened(&names[j], 24), (-6, 0), style)))?;
+        chart.plotting_area().draw(
+            &(EmptyElement::at((span.start, top + 0.5)) + Text::new(shortened(&names[rank], 24), (-6, 0), style)),
+        )?;
     }
     Ok(())
 }
