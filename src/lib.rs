@@ -24,6 +24,7 @@ mod engine;
 mod error;
 mod fit;
 pub mod io;
+mod linalg;
 mod model;
 mod number;
 mod objective;

@@ -57,6 +57,14 @@ def as_row_values(values: ArrayLike | None, name: str, rows: int) -> NDArray[Any
     return array
 
 
+def check_no_missing_label(labels: NDArray[np.object_]) -> None:
+    """Raise if a label is None, NaN or pandas' NA, which is neither equal nor unequal to itself."""
+    missing = {label for label in set(labels) if label is None or str(label == label) != "True"}
+    if missing:
+        row = next(row for row, label in enumerate(labels) if label in missing)
+        raise ValueError(f"y has a missing label in row {row} (None, NaN or NA); remove the rows that have none")
+
+
 def as_classes(y: ArrayLike) -> tuple[NDArray[Any], NDArray[np.integer[Any]]]:
     """Return the sorted labels, and the position among them of each row's."""
     labels = column_or_1d(y, warn=True)
@@ -69,6 +77,8 @@ def as_classes(y: ArrayLike) -> tuple[NDArray[Any], NDArray[np.integer[Any]]]:
             codes += 1
             present = np.bincount(codes) > 0
             return (np.flatnonzero(present) - 1).astype(labels.dtype), (present.cumsum() - 1).take(codes)
+    if labels.dtype.kind == "O":
+        check_no_missing_label(labels)
     assert_all_finite(labels, input_name="y")
     check_classification_targets(labels)
     return np.unique(labels, return_inverse=True)

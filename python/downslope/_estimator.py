@@ -56,6 +56,7 @@ class LinearEstimator(BaseEstimator):
     learning_rate: float | None = None
     max_iter: int | None = None
     tol: float | None = None
+    tol_gap: float | None = None
     random_state: int | np.random.RandomState | None = None
     device: str = "auto"
     n_jobs: int | None = None
@@ -123,7 +124,12 @@ class LinearEstimator(BaseEstimator):
         """Check the parameters, note the columns, and return X as the core takes it."""
         self._check_parameters()
         x = as_floats(X, "X", ensure_2d=True, estimator=self)
-        validate_data(self, X if hasattr(X, "columns") else x, y, skip_check_array=True)
+        if hasattr(X, "columns") or y is None:
+            validate_data(self, X if hasattr(X, "columns") else x, y, skip_check_array=True)
+        else:
+            # Asking scikit-learn whether an array has column names takes a third of a small fit's time.
+            vars(self).pop("feature_names_in_", None)
+            self.n_features_in_ = x.shape[1]
         return x
 
     def _data(
@@ -159,6 +165,7 @@ class LinearEstimator(BaseEstimator):
             max_iter=self.max_iter,
             # scikit-learn's direct solvers ignore `tol`, and code that sets it expects an exact answer all the same.
             tol=self.tol if descends else None,
+            tol_gap=self.tol_gap,
             seed=0 if self.random_state is None else int(check_random_state(self.random_state).randint(2**31 - 1)),
             device=self.device,
             threads=thread_count(self.n_jobs),
@@ -249,7 +256,7 @@ class LinearEstimator(BaseEstimator):
         for name in ("fit_intercept", "positive"):
             check_scalar(getattr(self, name, False), name, (bool, np.bool_))
         check_scalar(self.device, "device", str)
-        for name, kind in (("learning_rate", Real), ("tol", Real), ("max_iter", Integral)):
+        for name, kind in (("learning_rate", Real), ("tol", Real), ("tol_gap", Real), ("max_iter", Integral)):
             if getattr(self, name) is not None:
                 check_scalar(getattr(self, name), name, kind, min_val=0)
         if self.n_jobs is not None:

@@ -59,6 +59,7 @@ class Options:
     learning_rate: float | None
     max_iter: int | None
     tol: float | None
+    tol_gap: float | None
     seed: int
     device: str
     threads: int | None

@@ -30,7 +30,10 @@ class LinearRegression(MultiOutputMixin, LinearRegressor, WithStdErrors):
         Has no effect: X is never changed.
     tol : float, optional
         Solver "gd" stops when the gradient is this share of its size at zero (default 1e-6; 0 is off).
-        Solver "auto" always runs to its full accuracy.
+        Solver "auto" ignores it.
+    tol_gap : float, optional
+        Solver "auto" stops once the objective is within this fraction of its optimum. The default is 1e-9 for
+        float32 data and 1e-13 for float64, and 1e-6 for the folds of a search.
     n_jobs : int, optional
         CPU threads; -1 is one for each core that the process may use. The default is the same, within
         ``OMP_NUM_THREADS`` and threadpoolctl's limit. Results do not depend on it.

@@ -12,7 +12,7 @@ from sklearn.metrics import accuracy_score
 from sklearn.utils import assert_all_finite, column_or_1d
 
 from . import _core
-from ._arrays import as_floats, as_row_values, likeliest, responses, scores
+from ._arrays import as_floats, as_row_values, check_no_missing_label, likeliest, responses, scores
 from ._metrics import explained_fraction
 from ._threads import thread_count
 
@@ -55,7 +55,7 @@ class SavedModel:
         return self._model.feature_names
 
     def __repr__(self) -> str:
-        return f"<SavedModel of {self.target_!r} from {self._model.width} features>"  # type: ignore[attr-defined]
+        return f"<SavedModel of {self.target_!r} from {self._model.width} features>"
 
     def predict(self, X: Any, *, offset: ArrayLike | None = None) -> NDArray[Any]:
         """Predict from a pandas or Polars frame of raw columns, or from an array of features and any `offset`.
@@ -99,13 +99,10 @@ class SavedModel:
     def _class_numbers(self, y: ArrayLike) -> NDArray[np.intp]:
         """Match the labels `y` to the classes as ``downslope eval`` does."""
         labels = column_or_1d(np.asarray(y, dtype=object))
-        # pandas' NA is neither equal nor unequal to itself.
-        missing = (row for row, label in enumerate(labels) if label is None or str(label == label) != "True")
-        if (row := next(missing, None)) is not None:
-            raise ValueError(f"y has a missing label in row {row}; remove the rows that have none")
+        check_no_missing_label(labels)
         distinct, codes, counts = np.unique(labels.astype(str), return_inverse=True, return_counts=True)
         counted = list(zip(distinct.tolist(), counts.tolist(), strict=True))
-        numbers, notices = self._model.class_numbers(counted)  # type: ignore[attr-defined]
+        numbers, notices = self._model.class_numbers(counted)
         for notice in notices:
             warnings.warn(notice, stacklevel=3)
         return np.asarray(numbers, dtype=np.intp)[codes]
@@ -134,7 +131,7 @@ class SavedModel:
         if offsets is not None:
             assert_all_finite(offsets, input_name="offset")
         listed = None if offsets is None else offsets.tolist()
-        found = self._model.scores(x, listed, thread_count(None))  # type: ignore[attr-defined]
+        found = self._model.scores(x, listed, thread_count(None))
         return np.asarray(found + (self.intercept_ - self._model.intercepts), dtype=x.dtype)
 
     def save(self, path: str | os.PathLike[str]) -> None:

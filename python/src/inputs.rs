@@ -50,6 +50,7 @@ pub struct Options {
     learning_rate: Option<f64>,
     max_iter: Option<usize>,
     tol: Option<f64>,
+    tol_gap: Option<f64>,
     seed: u64,
     device: String,
     threads: Option<usize>,
@@ -92,6 +93,7 @@ impl Options {
         trainer = self.gradient_descent.then_some(Solver::Gd).into_iter().fold(trainer, Trainer::solver);
         trainer = self.max_iter.into_iter().fold(trainer, Trainer::max_iter);
         trainer = self.tol.into_iter().fold(trainer, Trainer::tol);
+        trainer = self.tol_gap.into_iter().fold(trainer, Trainer::tol_gap);
         trainer = self.threads.into_iter().fold(trainer, Trainer::threads);
         Ok(trainer.device(self.device.parse()?))
     }

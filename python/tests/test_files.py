@@ -164,3 +164,9 @@ def test_a_saved_model_of_one_huge_index_predicts_without_all_its_coefficients(c
     x = scipy.sparse.csr_array(([1.0, 1.0, 5.0], ([0, 1, 1], [3, 42, 12345])), shape=(2, 60_000_000))
     assert model.predict(x).tolist() == [3, 42]
     assert "60000000 features" in repr(model)
+
+
+@pytest.mark.parametrize("dtype", ["string", "str", object, "category"])
+def test_a_missing_label_is_named(dtype):
+    with pytest.raises(ValueError, match="missing label in row 2"):
+        downslope.LogisticRegression().fit([[1], [2], [3], [4]], pd.Series(["a", "b", None, "a"], dtype=dtype))

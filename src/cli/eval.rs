@@ -48,9 +48,7 @@ pub fn run(Arguments { inputs, target, target_file, weights, json, format }: &Ar
     }
     numbers.retain(|_| target_file.is_none());
     let labels = numbers.pop_if(|_| loss.classifies());
-    let offset = model.schema().offset.as_ref();
     numbers.extend(weights.clone());
-    numbers.extend(offset.map(|offset| offset.column.clone()));
     let request = Request {
         labels,
         numbers,
@@ -64,11 +62,10 @@ pub fn run(Arguments { inputs, target, target_file, weights, json, format }: &Ar
     let applied = apply(&model, &inputs.data, &format.options(inputs.threads), &request, |row| {
         let targets = &row.numbers[..count];
         let weight = if weights.is_some() { row.numbers[count] } else { 1.0 };
-        let offset = offset.zip(row.numbers.last()).map_or(0.0, |(offset, &value)| offset.added(value));
         rows += 1;
         check_row(rows, Some(loss), targets[0], weight)?;
         match row.scores.filter(|_| !row.numbers.iter().any(|number| number.is_nan())) {
-            Some(scores) => tally.add_with_offset(targets, scores, offset, weight),
+            Some(scores) => tally.add_with_offset(targets, scores, row.offset, weight),
             None => dropped += usize::from(!row.is_blank),
         }
         Ok(())

@@ -22,7 +22,7 @@ const EXAMPLES: &str = "Examples:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES, allow_negative_numbers = true)]
 pub struct Arguments {
-    /// Delimited text, LIBSVM, Parquet or .npy, plain or gzip or zstd; - is standard input
+    /// Files or folders of delimited text, LIBSVM, Parquet or .npy, plain or gzip or zstd; - is standard input
     #[arg(required = true)]
     data: Vec<PathBuf>,
     #[command(flatten)]
@@ -64,6 +64,9 @@ struct FitFlags {
     /// Stop after this many iterations [default: 100000]
     #[arg(long, help_heading = "Stopping", value_name = "N")]
     max_iter: Option<usize>,
+    /// Solver auto stops once J is within this fraction of its optimum [default: 1e-9 for f32 data, 1e-13 for f64]
+    #[arg(long, help_heading = "Stopping", value_name = "X")]
+    tol_gap: Option<f64>,
     /// Stop when the gradient is this share of its size at zero; 0 is off [default for gd: 1e-6]
     #[arg(long, help_heading = "Stopping", value_name = "X")]
     tol: Option<f64>,
@@ -126,6 +129,7 @@ impl FitFlags {
         trainer = set(trainer, self.init.as_ref().map(init).transpose()?, Trainer::init);
         trainer = set(trainer, self.max_iter, Trainer::max_iter);
         trainer = set(trainer, self.tol, Trainer::tol);
+        trainer = set(trainer, self.tol_gap, Trainer::tol_gap);
         trainer = set(trainer, self.tol_step, Trainer::tol_step);
         trainer = set(trainer, self.tol_loss, Trainer::tol_loss);
         trainer = set(trainer, self.max_gpu_memory, Trainer::max_gpu_memory);

@@ -27,6 +27,6 @@ pub(crate) use pager::{Pager, let_go};
 pub use real::{Precision, Real};
 pub use schema::{Column, Conventions, Encoding, Offset, Schema};
 pub(crate) use sparse::{Entries, Indices, MAX_SPARSE_COLUMNS, Pattern};
-pub(crate) use statistics::{Scaling, Statistics};
+pub(crate) use statistics::{OutlyingColumn, Scaling, Statistics};
 pub use vector::Vector;
-pub(crate) use workspace::{identity_matrix, matrix_of, zero_matrix};
+pub(crate) use workspace::{Symmetric, identity_matrix, matrix_of, zero_matrix};

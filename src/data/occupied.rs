@@ -140,10 +140,4 @@ impl Occupied {
         }
         spread
     }
-
-    /// The inverse of [`spread`](Self::spread).
-    pub fn pick(&self, parameters: Vec<f64>) -> Vec<f64> {
-        let Some(all) = self.0.last() else { return parameters };
-        parameters.chunks(all + 1).flat_map(|output| self.0.iter().map(|&j| output[j])).collect()
-    }
 }

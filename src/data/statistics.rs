@@ -7,11 +7,28 @@ pub(crate) struct Statistics {
     pub deviations: Vec<f64>,
     pub target_means: Vec<f64>,
     pub target_deviations: Vec<f64>,
+    /// The columns whose standard deviation comes from a few far-out values, in order.
+    pub outlying: Vec<OutlyingColumn>,
+    /// The columns of a sparse matrix that have a value in most rows, in order.
+    pub dense_columns: Vec<usize>,
+}
+
+/// Where most values of a column lie, if a few far-out ones decide its mean and its standard deviation.
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+pub(crate) struct OutlyingColumn {
+    pub column: usize,
+    pub median: f64,
+    /// The median distance from `median`, of the values that differ from it.
+    pub spread: f64,
 }
 
 impl Statistics {
     /// Those of these rows together with `other` ones, which have this `share` of the weight of both.
     pub fn pool(&mut self, other: &Self, share: f64) {
+        self.outlying.extend(&other.outlying);
+        self.outlying.sort_by_key(|outlying| outlying.column);
+        self.outlying.dedup_by_key(|outlying| outlying.column);
+        self.dense_columns.retain(|j| other.dense_columns.binary_search(j).is_ok());
         let ours = self
             .means
             .iter_mut()

@@ -1,18 +1,25 @@
-//! Sums over the rows of a data set, on the CPU, on a GPU, or by the plain formula.
+//! Engines: the only code that reads X. All that they compute is a sum over rows.
 
 pub(crate) mod choice;
+mod cost;
 pub(crate) mod cpu;
 pub(crate) mod gpu;
+mod operations;
 mod parts;
 mod reference;
 pub(crate) mod remote;
 mod resident;
+mod sample;
 #[cfg(test)]
 mod tests;
 
 pub use choice::{Device, DeviceKind, Placement, Share};
+pub(crate) use cost::Costs;
+pub(crate) use cpu::{Block, Direction};
+pub(crate) use operations::{BatchProducts, Design, Engine, Moments};
 pub(crate) use reference::ReferenceEngine;
 pub(crate) use resident::Resident;
+pub(crate) use sample::{Run, Sample};
 
 use self::cpu::Importance;
 use crate::Result;
@@ -62,8 +69,8 @@ impl Sums {
     }
 }
 
-/// Holds rows in standard units, and sums over them.
-pub(crate) trait Engine: Send + Sync {
+/// The part of an [`Engine`] that every device has: passes over all rows, in standard units.
+pub(crate) trait PassEngine: Send + Sync {
     /// One pass over the rows of `task`, which is the one that the engine was made or last reweighed for.
     fn sums(&mut self, task: &Task<'_>, parameters: &[f64]) -> Result<Sums>;
 

@@ -3,13 +3,13 @@
 use std::ops::Range;
 
 use super::gpu::is_out_of_memory;
-use super::{Engine, Sums};
+use super::{PassEngine, Sums};
 use crate::Result;
 use crate::problem::Task;
 
-pub(super) struct Parts(pub Vec<Box<dyn Engine>>);
+pub(super) struct Parts(pub Vec<Box<dyn PassEngine>>);
 
-impl Engine for Parts {
+impl PassEngine for Parts {
     fn sums(&mut self, task: &Task<'_>, parameters: &[f64]) -> Result<Sums> {
         let (last, others) = self.0.split_last_mut().expect("there is a part");
         std::thread::scope(|scope| {

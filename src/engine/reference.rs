@@ -1,11 +1,13 @@
 //! The formula in plain `f64`: the oracle that the other engines are held against. It is never tuned.
 
+use faer::MatRef;
 use ndarray::{Array1, Array2, ArrayView2, Axis};
 use sprs::{CsMat, TriMat};
 
-use super::{Engine, Sums};
+use super::{BatchProducts, Block, Design, Engine, Moments, PassEngine, Sample, Sums};
 use crate::Result;
-use crate::problem::Task;
+use crate::data::{Precision, Symmetric, matrix_of};
+use crate::problem::{Interruption, Task};
 
 pub(crate) struct ReferenceEngine {
     /// The rows that have weight.
@@ -62,7 +64,7 @@ impl Standardised {
     }
 }
 
-impl Engine for ReferenceEngine {
+impl PassEngine for ReferenceEngine {
     fn sums(&mut self, task: &Task<'_>, parameters: &[f64]) -> Result<Sums> {
         let parameters = ArrayView2::from_shape((task.outputs(), task.width()), parameters).expect("one row an output");
         let (mut residuals, mut losses) = (self.x.times(parameters.t()), vec![0.0; task.outputs()]);
@@ -82,5 +84,83 @@ impl Engine for ReferenceEngine {
     fn reweigh(&mut self, task: &Task<'_>) -> Result<()> {
         *self = Self::new(task);
         Ok(())
+    }
+}
+
+/// The `rows` of `design`, filled in. A row without weight may hold anything, and becomes zeros.
+fn filled_in(design: &Design<'_>, rows: &[usize]) -> Array2<f64> {
+    let Design { data, units, features, .. } = design;
+    let ones = features.map_or(data.columns(), <[usize]>::len);
+    Array2::from_shape_fn((rows.len(), design.width()), |(i, column)| match column {
+        _ if data.weight(rows[i]) == 0.0 => 0.0,
+        _ if column < ones => {
+            let j = features.map_or(column, |features| features[column]);
+            (data.x.get(rows[i], j) - units.centres[j]) / units.scales[j]
+        }
+        _ if column == ones => 1.0,
+        _ => (data.y[column - ones - 1].get(rows[i]) - units.score_centres[column - ones - 1]) / units.score_scale,
+    })
+}
+
+fn weighted(design: &Design<'_>, sample: &Sample) -> Array2<f64> {
+    filled_in(design, &sample.rows) * ndarray::aview1(&sample.root_weights).insert_axis(Axis(1))
+}
+
+/// One of `vectors` in each row.
+fn stacked(vectors: &[f64], width: usize) -> ArrayView2<'_, f64> {
+    ArrayView2::from_shape((vectors.len() / width, width), vectors).expect("each vector has the width")
+}
+
+impl Engine for ReferenceEngine {
+    fn scores(&self, design: &Design<'_>, rows: &[usize], vectors: &[f64]) -> Vec<f64> {
+        filled_in(design, rows).dot(&stacked(vectors, design.width()).t()).iter().copied().collect()
+    }
+
+    fn batch_products<'d>(&self, design: &Design<'d>) -> BatchProducts<'d> {
+        let design = *design;
+        Box::new(move |rows, vectors, respond, out| {
+            let x = filled_in(&design, rows);
+            let mut scores: Vec<f64> = x.dot(&stacked(vectors, design.width()).t()).iter().copied().collect();
+            respond(&mut scores);
+            let sums = stacked(&scores, vectors.len() / design.width()).t().dot(&x);
+            out.iter_mut().zip(&sums).for_each(|(out, sum)| *out = *sum);
+        })
+    }
+
+    fn gram(
+        &self,
+        design: &Design<'_>,
+        sample: &Sample,
+        basis: Option<MatRef<'_, f64>>,
+        _precision: Precision,
+        interruption: &Interruption,
+    ) -> Result<Symmetric> {
+        interruption.check()?;
+        let mut x = weighted(design, sample);
+        if let Some(basis) = basis {
+            x = x.dot(&Array2::from_shape_fn(basis.shape(), |position| basis[position]));
+        }
+        let gram = x.t().dot(&x);
+        Ok(Symmetric::F64(matrix_of(gram.nrows(), gram.ncols(), |i, j| gram[(i, j)])))
+    }
+
+    fn moments(&self, design: &Design<'_>, rows: &[usize], weights: MatRef<'_, f64>) -> Vec<Moments> {
+        let x = filled_in(design, rows);
+        let of_weights = |k: usize| {
+            let weights = Array1::from_iter(weights.col(k).iter().copied());
+            Moments { sums: weights.dot(&x).to_vec(), squares: weights.dot(&x.pow2()).to_vec() }
+        };
+        (0..weights.ncols()).map(of_weights).collect()
+    }
+
+    fn copy_rows(&self, design: &Design<'_>, sample: &Sample) -> Block<f64> {
+        let values = weighted(design, sample).iter().copied().collect();
+        Block { values, rows: sample.rows.len(), strides: (design.width(), 1) }
+    }
+
+    fn doubled_sums(&self, design: &Design<'_>, model: &[f64]) -> Sums {
+        // There is no plainer way to these digits than the CPU's.
+        let cpu = super::cpu::Cpu::new(Some(1)).expect("one thread can be started");
+        super::cpu::CpuEngine::new(cpu, Precision::F64).doubled_sums(design, model)
     }
 }

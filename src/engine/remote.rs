@@ -6,7 +6,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::cpu::Direction;
-use super::{Engine, Share, Sums};
+use super::{PassEngine, Share, Sums};
 use crate::data::{Entries, Precision, Statistics};
 use crate::problem::Task;
 use crate::{Error, Result};
@@ -151,7 +151,7 @@ impl Remote {
     }
 }
 
-impl Engine for Remote {
+impl PassEngine for Remote {
     fn sums(&mut self, _task: &Task<'_>, parameters: &[f64]) -> Result<Sums> {
         let reply = self.ask(Question::Sums(self.precision, parameters.into()))?;
         reply.sums.ok_or_else(|| Error::Cluster("no part sent its sums".into()))

@@ -1,12 +1,13 @@
 //! The CPU kernels against the reference, at every instruction set, memory order and remainder.
 
+use faer::MatRef;
 use fearless_simd::Level;
 use ndarray::{Array1, Array2, ShapeBuilder};
 
-use super::cpu::{Cpu, CpuEngine, Survey, doubled_sums, scores};
-use super::{Engine, ReferenceEngine, Sums};
+use super::cpu::{Cpu, CpuEngine, Survey, scores};
+use super::{Design, Engine, PassEngine, ReferenceEngine, Sample, Sums};
 use crate::data::{Dataset, Precision, Real, synthetic};
-use crate::problem::{Caution, Loss, Task};
+use crate::problem::{Interruption, Loss, Task};
 
 /// Seeded rows. If `weighted`, every third has no weight, and holds values that must not matter.
 pub(super) fn problem<T: Real>(rows: usize, columns: usize, column_major: bool, weighted: bool) -> Dataset<'static> {
@@ -95,7 +96,8 @@ fn check_kernels<T: Real>(arithmetic: Precision, tolerance: f64) {
                 assert!(error < tolerance, "pass of {case}: {error:e}");
 
                 let model = units.to_original(&parameters);
-                assert!(doubled_sums(cpu, &data, units, &model).error(&exact) < 1e-10, "doubled pass of {case}");
+                let doubled = CpuEngine::new(cpu, arithmetic).doubled_sums(&Design::new(&data, units), &model);
+                assert!(doubled.error(&exact) < 1e-10, "doubled pass of {case}");
                 let mut predictions = vec![0.0; rows];
                 assert!(scores(
                     cpu,
@@ -189,7 +191,7 @@ fn the_curvature_of_every_loss_is_the_derivative_of_its_slope() {
     for (loss, _) in losses(&[]) {
         for (score, target) in [(-2.5, 1.0), (0.3, 1.0), (0.3, 0.0), (-0.5, 0.0)] {
             let slope = |step: f64| loss.terms(score + step, target).derivative;
-            let (expected, found) = ((slope(1e-5) - slope(-1e-5)) / 2e-5, loss.curvature(score, target, Caution::NONE));
+            let (expected, found) = ((slope(1e-5) - slope(-1e-5)) / 2e-5, loss.curvature(score, target));
             let agrees = (expected.max(0.0) - found).abs() < 1e-7 * (1.0 + found);
             assert!(agrees || loss.refuses(target).is_some(), "{loss} at {score}, {target}: {found} is not {expected}");
         }
@@ -216,4 +218,55 @@ fn a_comparison_of_sums_notices_a_wrong_entry_and_a_nan() {
     let exact = Sums { losses: vec![1.0], gradient: vec![1.0, 1.0], weight: 2.0 };
     assert_eq!(Sums { gradient: vec![1.0, 1.5], ..exact.clone() }.error(&exact), 0.25);
     assert!(Sums { gradient: vec![f64::NAN, 1.0], ..exact.clone() }.error(&exact).is_nan());
+}
+
+/// Every operation on chosen rows, as one list of numbers.
+fn results_of_all_operations(engine: &dyn Engine, design: &Design<'_>, precision: Precision) -> Vec<f64> {
+    let width = design.width();
+    let sample = Sample::of_rows(design.data, (0..design.data.rows()).step_by(2));
+    let values = synthetic::uniform(3, 2 * width.max(sample.rows.len()));
+    let vectors = &values[..2 * width];
+    let basis = MatRef::from_column_major_slice(vectors, width, 2);
+    let mut results = Vec::new();
+    for basis in [None, Some(basis)] {
+        let gram = engine.gram(design, &sample, basis, precision, &Interruption::default()).unwrap().to_full();
+        results.extend(gram.col_iter().flat_map(|column| column.iter().copied()));
+    }
+    results.extend(engine.copy_rows(design, &sample).matrix().row_iter().flat_map(|row| row.iter().copied()));
+    // The other operations always take all features, and no targets.
+    if design.features.is_none() && !design.has_targets {
+        results.extend(engine.scores(design, &sample.rows, vectors));
+        let weights = MatRef::from_column_major_slice(&values[..2 * sample.rows.len()], sample.rows.len(), 2);
+        let weights = crate::data::matrix_of(sample.rows.len(), 2, |i, k| weights[(i, k)].abs());
+        for moments in engine.moments(design, &sample.rows, weights.as_ref()) {
+            results.extend(moments.sums.into_iter().chain(moments.squares));
+        }
+        let mut sums = vec![0.0; 2 * width];
+        engine.batch_products(design)(
+            &sample.rows,
+            vectors,
+            &mut |scores| scores.iter_mut().for_each(|z| *z = z.sin()),
+            &mut sums,
+        );
+        results.extend(sums);
+    }
+    results
+}
+
+#[test]
+fn every_operation_on_chosen_rows_agrees_with_the_reference() {
+    let dense = |rows, column_major| task(problem::<f32>(rows, 9, column_major, true), Loss::Squared);
+    let sparse = trial(300, 9, (Loss::Squared, 2), 1.0).0.thinned().unwrap();
+    for task in [dense(70, false), dense(70, true), dense(20_001, false), sparse] {
+        let all = Design::new(&task.data, &task.units);
+        for design in [all, Design { features: Some(&[0, 4, 7]), ..all }, Design { has_targets: true, ..all }] {
+            let expected = results_of_all_operations(&ReferenceEngine::new(&task), &design, Precision::F64);
+            for (cpu, (precision, tolerance)) in
+                cpus().into_iter().flat_map(|cpu| [(cpu, (Precision::F32, 1e-5)), (cpu, (Precision::F64, 1e-11))])
+            {
+                let found = results_of_all_operations(&CpuEngine::new(cpu, precision), &design, precision);
+                approx::assert_relative_eq!(&found[..], &expected[..], epsilon = tolerance, max_relative = tolerance);
+            }
+        }
+    }
 }

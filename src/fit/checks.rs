@@ -26,6 +26,9 @@ impl Trainer {
         for (name, value) in at_least_zero {
             require(name, value, value >= 0.0, "a number of 0 or more")?;
         }
+        if let Some(gap) = self.tol_gap {
+            require("tol_gap", gap, (1e-15..1.0).contains(&gap), "at least 1e-15 and below 1")?;
+        }
         self.check_model()?;
         for &rate in &self.learning_rates {
             require("learning_rate", rate, rate > 0.0, "a number above 0")?;
@@ -45,6 +48,9 @@ impl Trainer {
         ];
         match (self.solver, of_gd.into_iter().find(|&(_, given)| given)) {
             (Some(Solver::Auto), Some((name, _))) => Err(Error::option(name, "belongs to solver gd, not auto")),
+            (Some(Solver::Gd), _) | (None, Some(_)) if self.tol_gap.is_some() => {
+                Err(Error::option("tol_gap", "belongs to solver auto, not gd"))
+            }
             (Some(Solver::Gd), _) | (None, Some(_)) => Ok(Solver::Gd),
             (_, None) => Ok(Solver::Auto),
         }

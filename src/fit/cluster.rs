@@ -11,9 +11,9 @@ use crate::data::{Dataset, Entries, Matrix, Occupied, Offset, Order, Precision, 
 use crate::engine::cpu::{Cpu, Survey};
 use crate::engine::remote::{Cluster, Frame, PartSurvey, Question, Remote, Reply, Rows};
 use crate::engine::{DeviceKind, Placement, Resident};
-use crate::objective::{Units, blind_spot};
+use crate::objective::{Units, null_direction_of_all};
 use crate::problem::vector::add_scaled;
-use crate::problem::{Penalty, Task, Whole, check_found};
+use crate::problem::{GlobalStatistics, Penalty, Task, check_found};
 use crate::{Error, Result};
 
 impl Trainer {
@@ -56,9 +56,11 @@ impl Trainer {
         let mut resident = loop {
             let mut resident = self.on_sample(&sample, &all, schema, cpu)?;
             let plain = self.clone().penalty(Penalty::default());
-            let blind =
-                self.definition.penalty.is_zero().then(|| blind_spot(&plain.objective(&mut resident, Units::Balanced)));
-            let Some((rank, direction)) = blind.flatten().filter(|blind| blind.0 > last_rank) else { break resident };
+            let null = match self.definition.penalty.is_zero() {
+                true => null_direction_of_all(&plain.objective(&mut resident, Units::Balanced))?,
+                false => None,
+            };
+            let Some((rank, direction)) = null.filter(|null| null.0 > last_rank) else { break resident };
             let mut more = remote.ask(Question::Responding(direction, (16 * schema.width() / parts).max(16)))?.rows;
             (passes, last_rank) = (passes + 1, rank);
             if more.iter().all(|rows| rows.weights.is_empty()) {
@@ -73,8 +75,8 @@ impl Trainer {
         resident.use_cluster(
             remote,
             Placement { kind, name, reason: format!("the rows are there, in {parts} parts"), split: shares },
+            passes,
         );
-        resident.passes.all = passes;
         let offset = all.form.has_offsets.then(|| schema.offset.clone().unwrap_or_else(Offset::unnamed));
         Ok(Loaded { resident, occupied: Occupied::default(), offset, loss: self.loss, unreported: started.elapsed() })
     }
@@ -113,7 +115,8 @@ impl Trainer {
         let precision = self.arithmetic_for(&data);
         let survey = Survey { statistics: all.statistics.clone(), ..Survey::new(&data, cpu, precision)? };
         let mut task = Task::around(all.offset_centre, data, self.loss, &all.statistics);
-        task.whole = Some(Whole { rows: all.rows, weight: all.weight, least_share: all.least_weight / all.weight });
+        task.global =
+            Some(GlobalStatistics { rows: all.rows, weight: all.weight, least_share: all.least_weight / all.weight });
         Ok(Resident::of(task, survey, cpu, precision))
     }
 }

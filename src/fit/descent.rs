@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 use super::Trainer;
 use crate::data::Precision;
 use crate::number::to_digits;
-use crate::objective::{LinearObjective, Objective, evaluated};
+use crate::objective::{LinearObjective, Objective, Point, evaluated};
 use crate::problem::vector::norm;
 use crate::problem::{Iterate, Progress, Stop, StopRule};
 use crate::solver::step_size::{largest_curvature, safe_rate};
@@ -31,7 +31,7 @@ impl Objective for Smooth<'_, '_, '_> {
     }
 
     fn evaluate(&mut self, theta: &[f64], gradient: &mut [f64]) -> Result<f64> {
-        self.0.evaluate_smooth(theta, gradient)
+        Ok(self.0.evaluate_smooth(theta, gradient)?.iter().sum())
     }
 }
 
@@ -56,14 +56,13 @@ impl Trainer {
         let origin = evaluated(&mut Smooth(objective), zeros.clone(), 0)?;
         let mut start = if theta == zeros { origin.clone() } else { evaluated(&mut Smooth(objective), theta, 0)? };
         let smooth = start.gradient.clone();
-        objective.coordinates.add_kinks(&start.theta, &mut start.gradient);
+        objective.coordinates.add_l1_slopes(&start.theta, &mut start.gradient);
         let rule = self.stop_rule(Self::TOLERANCE).calibrated(&origin, &start);
 
         let safe = |objective: &mut LinearObjective<'_, '_>| {
             let momentum = self.update_rule(0.0).momentum;
             // Momentum adds up the noise of batches, as it does their signal.
-            let noise =
-                self.batch_size.map_or(0.0, |rows| MiniBatch::batch_curvature(objective, rows) / (1.0 - momentum));
+            let noise = self.batch_size.map_or(0.0, |rows| objective.batch_curvature(rows) / (1.0 - momentum));
             let reach = if objective.is_quadratic() { 1.0 } else { 0.01 };
             Ok::<_, Error>(safe_rate(largest_curvature(&mut Smooth(objective), &origin, reach)? + noise, momentum))
         };
@@ -75,8 +74,7 @@ impl Trainer {
         let mut method: Box<dyn Method> = match self.batch_size {
             Some(batch_size) => Box::new(MiniBatch {
                 objective,
-                at,
-                smooth,
+                at: Point { values: vec![at.value], iterate: at, smooth: Some(smooth) },
                 update,
                 batch_size,
                 seed: self.seed,

@@ -1,165 +1,205 @@
 //! Paths of the squared loss on tall data. All that a fit needs of the rows is their Gram matrix, and
-//! that of a training set is the sum of those of the other folds: the whole search costs one `X'X`.
+//! that of a training set is the total less that of its test rows: the whole search costs one or two `X'X`.
 
 use faer::Mat;
 
 use super::solve::original;
 use super::{Path, PathFit, Solver, Split, Trainer};
-use crate::data::{Precision, zero_matrix};
-use crate::engine::Resident;
-use crate::engine::cpu::Sample;
-use crate::objective::sample::sparse_factor_cost;
-use crate::objective::{GramSource, LinearObjective, Units, resolved_curvature};
+use crate::Result;
+use crate::data::{Precision, Symmetric, matrix_of, zero_matrix};
+use crate::engine::{Design, Resident, Sample};
+use crate::linalg::{Cholesky, Lasso, Workers};
+use crate::objective::{LinearObjective, Units};
 use crate::problem::vector::{difference, dot};
-use crate::problem::{Kink, Loss, Penalty, Task};
-use crate::solver::Lasso;
-use crate::{Error, Result};
+use crate::problem::{L1Term, Loss, Penalty, Task};
 
-/// One split, on its way along the path.
+/// The widest Gram matrix, and the width up to which one is used even for fewer rows than columns.
+const WIDEST: usize = 4097;
+const NARROW: usize = 512;
+/// For sparse rows, the most passes that one Gram matrix and its factor may cost.
+const MOST_SPARSE_COST: f64 = 15.0;
+/// The test rows' matrices are kept if they take no more bytes than this or than X does. Else each is made twice.
+const KEPT_BYTES: usize = 64 << 20;
+/// If the training rows have less than this fraction of a column's sum of squares, subtracting the test rows cancels.
+const LEAST_TRAINING_SHARE: f64 = 0.01;
+/// A held-out loss must be at least this many roundings of the terms that it is the sum of.
+const CLEAR_OF_ROUNDING: f64 = 1e4;
+/// In `f64`, the least eigenvalue of a Gram matrix with its penalty. Below it, the rows themselves are needed.
+const LEAST_EIGENVALUE: f64 = 1e-10;
+/// A round that adds no more than this fraction to the decrease ends a fit.
+const TOLERANCE: f64 = 1e-15;
+
+/// The Gram matrices of one split, as means over its rows, with the target last.
 struct Fold {
-    lasso: Lasso,
-    /// `X'y` of the training rows.
-    moments: Vec<f64>,
-    /// The Gram matrix of the test rows, with the target last.
+    train: Mat<f64>,
     test: Mat<f64>,
+    /// The sum of the training rows' weights, as they were given.
     total_weight: f64,
-    theta: Vec<f64>,
 }
 
 impl Trainer {
-    pub(super) fn sums_by_fold(&self, task: &Task<'_>) -> bool {
-        let is_tall = task.width() <= 4097 && (task.data.rows() >= task.width() || task.width() <= 512);
-        task.loss == Loss::Squared
-            && task.outputs() == 1
-            && is_tall
-            && sparse_factor_cost(task, task.data.columns()).is_none_or(|passes| passes < 15.0)
+    pub(super) fn sums_by_fold(&self, resident: &Resident<'_>) -> bool {
+        let Task { data, loss, .. } = &*resident.task;
+        let width = resident.task.width();
+        let costs = resident.costs();
+        let cost = costs.gram(data.rows(), width) + costs.arithmetic((width as f64).powi(3) / 3.0);
+        *loss == Loss::Squared
+            && data.y.len() == 1
+            && width <= WIDEST
+            && (data.rows() >= width || width <= NARROW)
+            && (!data.x.is_sparse() || width <= NARROW || cost < MOST_SPARSE_COST)
             && self.check().is_ok_and(|solver| solver == Solver::Auto)
     }
 
+    /// The paths, unless some Gram matrix has lost what its rows know.
     pub(super) fn fit_paths_on_sums(
         &self,
         resident: &mut Resident<'_>,
         splits: &[Split],
         path: &Path,
-    ) -> Result<Vec<Vec<PathFit>>> {
-        let single = self.accuracy_for(&resident.task).tolerance() > 1e-10;
+    ) -> Result<Option<Vec<Vec<PathFit>>>> {
+        let narrowest = self.precision_for(&resident.task.data);
+        let is_small = self.accuracy_for(&resident.task).to_last_digit || self.tol_gap.is_some();
         let mut objective = self.objective(resident, Units::Balanced);
         objective.set_penalty(Penalty { l1: 1.0, l2: 1.0 });
-        if single && let Some(fits) = self.follow(&mut objective, splits, path, Precision::F32)? {
-            return Ok(fits);
+        if narrowest == Precision::F32
+            && !is_small
+            && let Some(fits) = follow(&mut objective, splits, path, Precision::F32)?
+        {
+            return Ok(Some(fits));
         }
-        self.follow(&mut objective, splits, path, Precision::F64)?.ok_or(Error::Interrupted)
-    }
-
-    /// The paths, unless they need more than `precision`. The objective's penalties are 1.
-    fn follow(
-        &self,
-        objective: &mut LinearObjective<'_, '_>,
-        splits: &[Split],
-        path: &Path,
-        precision: Precision,
-    ) -> Result<Option<Vec<Vec<PathFit>>>> {
-        let (threads, single) = (objective.resident.cpu.threads, precision == Precision::F32);
-        let Some(mut folds) = folds(objective, splits, precision)? else { return Ok(None) };
-        let (objective, mut fits) = (&*objective, vec![Vec::new(); splits.len()]);
-        for step in 0..path.penalties.len() {
-            if self.interruption.is_set() {
-                return Err(Error::Interrupted);
-            }
-            let advance = |(fold, fits): (&mut Fold, &mut Vec<PathFit>)| {
-                let penalty = path.for_weight(fold.total_weight).nth(step).unwrap_or_default();
-                let (fit, is_clear) = fold.fit(objective, penalty);
-                fits.push(fit);
-                is_clear
-            };
-            let jobs = folds.iter_mut().zip(&mut fits);
-            let are_clear = if objective.coordinates.width() < 48 {
-                jobs.map(advance).collect()
-            } else {
-                threads.map(jobs, advance)
-            };
-            if single && are_clear.contains(&false) {
-                return Ok(None);
-            }
-        }
-        Ok(Some(fits))
+        follow(&mut objective, splits, path, Precision::F64)
     }
 }
 
-/// The folds, unless their Gram matrices are too ill-conditioned for `precision`.
-fn folds(objective: &mut LinearObjective<'_, '_>, splits: &[Split], precision: Precision) -> Result<Option<Vec<Fold>>> {
-    let (task, threads) = (objective.resident.task.clone(), objective.resident.cpu.threads);
-    let (data, size) = (&task.data, task.width());
-    let mut tested = vec![0; data.rows()];
-    splits.iter().flat_map(|split| &split.test).for_each(|&row| tested[row] += 1);
-    let is_complement = |split: &Split| {
-        let mut seen = vec![false; data.rows()];
-        split.train.len() + split.test.len() == data.rows()
-            && split.train.iter().chain(&split.test).all(|&row| !std::mem::replace(&mut seen[row], true))
-    };
-    let is_partition = tested.iter().all(|&count| count == 1) && splits.iter().all(is_complement);
-    objective.resident.passes.all += if is_partition { 1 } else { splits.len() };
+/// The paths, unless they need more than `precision`. The objective's penalties are 1.
+fn follow(
+    objective: &mut LinearObjective<'_, '_>,
+    splits: &[Split],
+    path: &Path,
+    precision: Precision,
+) -> Result<Option<Vec<Vec<PathFit>>>> {
+    let task = objective.resident.task.clone();
+    let data = &task.data;
+    let size = task.width() + 1;
+    let is_partition = is_partition(splits, data.rows());
+    let keeps_tests = is_partition && splits.len() * size * size * size_of::<f64>() <= KEPT_BYTES.max(data.x.bytes());
+    let reads = if is_partition { 2 - usize::from(keeps_tests) } else { splits.len() };
+    (0..reads).for_each(|_| objective.resident.count_pass());
 
-    let source = GramSource { gather: objective.gather_with_targets(), ..objective.gram_source(precision) };
+    let objective = &*objective;
+    let workers = objective.workers();
+    let design = Design { has_targets: true, ..objective.design() };
     let gram = |rows: &[usize]| {
-        let rows: Vec<usize> = rows.iter().copied().filter(|&row| data.weight(row) > 0.0).collect();
-        let factors = rows.iter().map(|&row| (data.weight(row) / data.rows() as f64).sqrt()).collect();
-        source.gram(&Sample { rows, factors }).ok_or(Error::Interrupted)
+        let sample = Sample::of_rows(data, rows.iter().copied());
+        objective.resident.engine().gram(&design, &sample, None, precision, &workers.interruption)
     };
-    let tests: Vec<Mat<f64>> = splits.iter().map(|split| gram(&split.test)).collect::<Result<_>>()?;
-    let mut folds = Vec::new();
-    for (index, split) in splits.iter().enumerate() {
-        let others = tests.iter().enumerate().filter(|&(other, _)| other != index);
-        let train = if is_partition {
-            others.fold(zero_matrix(size + 1, size + 1), |sum, (_, test)| sum + test)
-        } else {
-            gram(&split.train)?
-        };
-        let [train, test] = [(&train, &split.train), (&tests[index], &split.test)].map(|(gram, rows)| {
-            gram * faer::Scale(data.rows() as f64 / rows.iter().map(|&row| data.weight(row)).sum::<f64>())
-        });
-        let hessian = train.submatrix(0, 0, size, size).to_owned();
-        if precision == Precision::F32 && resolved_curvature(threads, hessian.as_ref()).is_none() {
-            return Ok(None);
-        }
-        folds.push(Fold {
-            lasso: Lasso::of_blocks(vec![hessian], threads),
-            moments: train.col_as_slice(size)[..size].to_vec(),
-            test,
-            total_weight: split.train.iter().map(|&row| data.given_weight(row)).sum(),
-            theta: vec![0.0; size],
-        });
+    let mut total = zero_matrix::<f64>(size, size);
+    let mut kept: Vec<Symmetric> = Vec::new();
+    for split in splits.iter().filter(|_| is_partition) {
+        let test = gram(&split.test)?;
+        (0..size).for_each(|j| (j..size).for_each(|i| total[(i, j)] += test.get(i, j)));
+        kept.extend(keeps_tests.then_some(test));
     }
-    Ok(Some(folds))
+    let mut kept = kept.into_iter();
+    let mut fold_of = |split: &Split| {
+        let test = kept.next().map_or_else(|| gram(&split.test), Ok)?.to_full();
+        let is_left = |j: usize| test[(j, j)] <= (1.0 - LEAST_TRAINING_SHARE) * total[(j, j)];
+        let train = match is_partition && (0..size).all(is_left) {
+            true => matrix_of(size, size, |i, j| total[(i.max(j), i.min(j))] - test[(i, j)]),
+            false => gram(&split.train)?.to_full(),
+        };
+        // The entry of the column of ones is the rows' fraction of the weight.
+        let [train, test] = [train, test].map(|mut gram| {
+            gram *= faer::Scale(gram[(size - 2, size - 2)].recip());
+            gram
+        });
+        Ok(Fold { train, test, total_weight: split.train.iter().map(|&row| data.given_weight(row)).sum() })
+    };
+
+    // Only as many folds as there are threads hold their matrices at once, or as fit in the same memory.
+    let batch = workers.threads.count().max(KEPT_BYTES / (4 * size * size * size_of::<f64>()));
+    let mut paths = Vec::new();
+    for splits in splits.chunks(batch) {
+        let folds = splits.iter().map(&mut fold_of).collect::<Result<Vec<Fold>>>()?;
+        let along_path = |fold: Fold, workers: &Workers| fold.follow(objective, workers, path, precision);
+        let fits = workers.map(size.pow(3) * path.penalties.len(), folds, along_path);
+        let Some(fits) = fits.into_iter().collect::<Result<Option<Vec<_>>>>()? else { return Ok(None) };
+        paths.extend(fits);
+    }
+    Ok(Some(paths))
+}
+
+/// Whether each row is tested once, and is trained on by all other splits.
+fn is_partition(splits: &[Split], rows: usize) -> bool {
+    let holds_each_row_once = |mut sides: &mut dyn Iterator<Item = &usize>| {
+        let mut is_seen = vec![false; rows];
+        Iterator::all(&mut sides, |&row| !std::mem::replace(&mut is_seen[row], true)) && !is_seen.contains(&false)
+    };
+    holds_each_row_once(&mut splits.iter().flat_map(|split| &split.test))
+        && splits.iter().all(|split| holds_each_row_once(&mut split.train.iter().chain(&split.test)))
 }
 
 impl Fold {
-    /// The fit at `penalty`, and whether its loss stands clear of the rounding of `f32`.
-    fn fit(&mut self, objective: &LinearObjective<'_, '_>, penalty: Penalty) -> (PathFit, bool) {
+    /// The fits along `path`, unless the matrices are too coarse for them in `precision`.
+    fn follow(
+        self,
+        objective: &LinearObjective<'_, '_>,
+        workers: &Workers,
+        path: &Path,
+        precision: Precision,
+    ) -> Result<Option<Vec<PathFit>>> {
         let map = &objective.coordinates;
-        let kink = |(j, unit): (usize, &Kink)| match map.is_active(j) {
-            true => Kink {
-                above: penalty.l1 * unit.above,
-                below: if unit.below.is_finite() { penalty.l1 * unit.below } else { unit.below },
-            },
-            false => Kink::HELD,
+        let width = map.width();
+        // A column may be 0 in all training rows. Any curvature then leaves its coefficient at 0.
+        let diagonal =
+            Vec::from_iter((0..width).map(|j| if self.train[(j, j)] > 0.0 { self.train[(j, j)] } else { 1.0 }));
+        // An l1 term bounds a coefficient about as a ridge of its square does.
+        let stiffness = |j: usize| {
+            let of_penalty =
+                |penalty: Penalty| penalty.l2 * map.penalties[j] + (penalty.l1 * map.l1_terms[j].above).powi(2);
+            path.for_weight(self.total_weight).map(of_penalty).fold(f64::MAX, f64::min)
         };
-        self.lasso.penalise(
-            map.penalties.iter().map(|unit| penalty.l2 * unit),
-            map.kinks.iter().enumerate().map(kink).collect(),
-        );
-        let gradient = difference(&self.lasso.multiply(&self.theta), &self.moments);
-        let solution = self.lasso.minimise(&self.theta, &gradient, &[], 1e-15);
-        self.theta = solution.point;
+        let entry = |i: usize, j: usize| match map.is_active(i) && map.is_active(j) {
+            true if i == j => diagonal[j] + stiffness(j),
+            true => self.train[(i, j)],
+            false => f64::from(i == j),
+        };
+        if !Cholesky::new(workers, &(width, entry), precision)?
+            .is_some_and(|factor| factor.least_eigenvalue > LEAST_EIGENVALUE)
+        {
+            return Ok(None);
+        }
 
-        let residual = [&self.theta[..], &[-1.0]].concat();
-        let used = residual.iter().enumerate().filter(|(_, entry)| **entry != 0.0);
-        let squared: f64 = used.map(|(j, entry)| entry * dot(self.test.col_as_slice(j), &residual)).sum();
-        let (parameters, loss) =
-            (original(objective, &self.theta), squared.max(0.0) / 2.0 * objective.resident.task.loss_unit);
-        (
-            PathFit { parameters, loss, accuracy: None, iterations: 1, converged: solution.is_exact },
-            squared > 1e-3 * dot(&residual, &residual),
-        )
+        let moments = self.train.col_as_slice(width)[..width].to_vec();
+        let mut hessian = self.train;
+        hessian.truncate(width, width);
+        let mut lasso = Lasso::new(vec![hessian], diagonal);
+        let mut theta = vec![0.0; width];
+        let mut fits = Vec::new();
+        for penalty in path.for_weight(self.total_weight) {
+            workers.interruption.check()?;
+            let term =
+                |(j, unit): (usize, &L1Term)| if map.is_active(j) { unit.times(penalty.l1) } else { L1Term::HELD };
+            lasso.penalise(
+                map.penalties.iter().map(|unit| penalty.l2 * unit),
+                map.l1_terms.iter().enumerate().map(term).collect(),
+            );
+            let gradient = difference(&lasso.multiply(&theta), &moments);
+            let solution = lasso.minimise(workers, &theta, &gradient, &[], TOLERANCE)?;
+            theta = solution.point;
+
+            let residual = [&theta[..], &[-1.0]].concat();
+            let used = residual.iter().enumerate().filter(|(_, entry)| **entry != 0.0);
+            let squared: f64 = used.clone().map(|(j, entry)| entry * dot(self.test.col_as_slice(j), &residual)).sum();
+            let terms: f64 = used.map(|(j, entry)| entry * entry * self.test[(j, j)]).sum();
+            if squared < CLEAR_OF_ROUNDING * precision.epsilon() * terms {
+                return Ok(None);
+            }
+            let loss = squared.max(0.0) / 2.0 * objective.resident.task.loss_unit;
+            let parameters = original(objective, &theta);
+            fits.push(PathFit { parameters, loss, accuracy: None, iterations: 1, converged: solution.is_exact });
+        }
+        Ok(Some(fits))
     }
 }

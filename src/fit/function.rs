@@ -4,10 +4,10 @@ use std::ops::ControlFlow;
 
 use super::descent::divergence;
 use super::{Iteration, Solver, Trainer};
-use crate::objective::{Objective, evaluated};
+use crate::objective::{Objective, OwnPreconditioner, Point, evaluated};
 use crate::problem::{Progress, Stop};
 use crate::solver::step_size::{largest_curvature, safe_rate};
-use crate::solver::{GradientDescent, Lbfgs, Method, drive};
+use crate::solver::{Accuracy, GradientDescent, Method, QuasiNewton, drive};
 use crate::{Error, Result};
 
 /// Where the search for a minimum ended.
@@ -67,8 +67,13 @@ impl Trainer {
         };
 
         let run = |given: Option<f64>| {
+            let mut preconditioner = OwnPreconditioner;
             let mut method: Box<dyn Method> = match solver {
-                Solver::Auto => Box::new(Lbfgs::new(objective, start.clone())),
+                Solver::Auto => {
+                    let at = Point { iterate: start.clone(), smooth: None, values: vec![start.value] };
+                    let accuracy = Accuracy { tolerance: 0.0, to_last_digit: false };
+                    Box::new(QuasiNewton::new(&mut *objective, &mut preconditioner, accuracy, at, false))
+                }
                 Solver::Gd => {
                     let update = self.update_rule(given.map_or_else(|| safe(objective), Ok)?);
                     Box::new(GradientDescent {

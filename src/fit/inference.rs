@@ -7,13 +7,11 @@ use statrs::distribution::{ContinuousCDF, StudentsT};
 
 use super::solve::Solved;
 use super::{Notice, Trainer};
-use crate::data::{Dataset, Precision, Schema, matrix_of, zero_matrix};
-use crate::engine::Resident;
-use crate::engine::cpu::Block;
-use crate::objective::sample::{Plan, draw};
-use crate::objective::{Curvature, Form, Hessian, LinearObjective, Span, Units};
+use crate::data::{Dataset, Schema, matrix_of, zero_matrix};
+use crate::engine::{Resident, Sample};
+use crate::objective::{Curvature, Hessian, LinearHessian, LinearObjective, Units};
 use crate::problem::vector::{difference, dot, norm};
-use crate::problem::{Caution, Link, Loss, Stop};
+use crate::problem::{Link, Loss, Stop};
 use crate::{Error, Result};
 
 /// The most parameters that get standard errors.
@@ -106,6 +104,20 @@ pub struct Inference {
     pub aic: Option<f64>,
 }
 
+/// All rows that have weight, with their scores as the loss takes them.
+struct ScoredRows {
+    sample: Sample,
+    scores: Vec<f64>,
+    outputs: usize,
+}
+
+impl ScoredRows {
+    /// The score of `output` on the row at position `i`.
+    fn score(&self, i: usize, output: usize) -> f64 {
+        self.scores[i * self.outputs + output]
+    }
+}
+
 impl Trainer {
     pub(super) fn infer(
         &self,
@@ -124,16 +136,16 @@ impl Trainer {
         notices.extend((is_reweighted && kind == StdErrors::Classical).then_some(Notice::RobustForWeights));
         let kind = if is_reweighted || matches!(loss, Loss::Huber { .. }) { StdErrors::Robust } else { kind };
         let mut objective = self.objective(resident, Units::Balanced);
-        let span = Span::new(&mut objective, Plan::new(&task, data.columns(), 1.0, 1e-9).rows, self.seed);
-        objective.resident.passes.all += 2 + usize::from(kind == StdErrors::Robust);
-
-        let (objective, theta) = (&objective, objective.units.to_scaled(&solved.parameters));
-        let all = draw(objective.resident, &objective.resident.survey.importance, usize::MAX, 0);
+        let theta = objective.units.to_scaled(&solved.parameters);
+        let sample = objective.resident.all_rows();
+        let mut scores = objective.linear_scores(&sample.rows, &theta);
         // A sandwich does not trust the model's own idea of the curvature.
-        let rows = Curvature::on(objective, all, &theta, |score, target| match kind {
+        let curvatures = objective.at_scores(&sample.rows, &mut scores, |score, target| match kind {
+            _ if loss.link() == Link::Softmax => score.exp(),
             StdErrors::Classical => loss.information(score, target),
-            StdErrors::Robust => loss.curvature(score, target, Caution::NONE),
+            StdErrors::Robust => loss.curvature(score, target),
         });
+        let rows = ScoredRows { sample, scores, outputs };
         let frequency = |row: usize| weight_type.frequency(data, row);
         let observations: f64 = rows.sample.rows.iter().map(|&row| frequency(row)).sum();
         if let Loss::Huber { delta } = loss {
@@ -146,12 +158,16 @@ impl Trainer {
                 return Err(Error::input(problem, "raise delta to about the size of a usual error"));
             }
         }
-        let hessian =
-            Hessian::new(objective, &rows, Form::Whole, Precision::F64, Some(&span)).ok_or(Error::Interrupted)?;
-        let rank = span
-            .basis
-            .as_ref()
-            .map_or((0..width).filter(|&j| objective.coordinates.is_active(j)).count(), |basis| basis.ncols());
+        let hessian = LinearHessian::of_all_rows(
+            &mut objective,
+            Curvature::new(rows.sample.clone(), outputs, curvatures),
+            self.seed,
+        )?;
+        (0..1 + usize::from(kind == StdErrors::Robust)).for_each(|_| objective.resident.count_pass());
+        let objective = &objective;
+        let basis = hessian.basis();
+        let rank =
+            basis.map_or((0..width).filter(|&j| objective.coordinates.is_active(j)).count(), |basis| basis.rank());
         let (total, free) =
             (data.total_weight(), (rank * if loss.link() == Link::Softmax { outputs - 1 } else { 1 }) as f64);
         let degrees_of_freedom = observations - free;
@@ -174,7 +190,7 @@ impl Trainer {
             rows.sample
                 .rows
                 .iter()
-                .zip(&rows.sample.factors)
+                .zip(&rows.sample.root_weights)
                 .enumerate()
                 .map(|(i, (&row, factor))| factor * factor * of(i, row))
                 .sum::<f64>()
@@ -206,12 +222,15 @@ impl Trainer {
         );
 
         // Each parameter is a linear function of theta, and responds to a gradient through the inverse Hessian.
-        let responses = objective.resident.cpu.threads.map(0..outputs * width, |at| {
-            let (function, mut response) = (function_of(objective, at % width), vec![0.0; outputs * width]);
-            response[at - at % width..][..width].copy_from_slice(&function);
-            hessian.apply(objective, &mut response);
-            (dot(&function, &response[at - at % width..][..width]), response)
-        });
+        let responses =
+            objective.workers().map((outputs * width).pow(3), Vec::from_iter(0..outputs * width), |at, workers| {
+                workers.interruption.check()?;
+                let (function, mut response) = (function_of(objective, at % width), vec![0.0; outputs * width]);
+                response[at - at % width..][..width].copy_from_slice(&function);
+                hessian.solve(objective, &mut response);
+                Ok((dot(&function, &response[at - at % width..][..width]), response))
+            });
+        let responses = responses.into_iter().collect::<Result<Vec<_>>>()?;
         let variances = match kind {
             StdErrors::Classical => {
                 responses.iter().map(|response| response.0 * assumed / task.loss_unit / total).collect()
@@ -221,14 +240,14 @@ impl Trainer {
                 &rows,
                 weight_type,
                 &matrix_of(outputs * width, outputs * width, |i, at| responses[at].1[i]),
-            ),
+            )?,
         };
 
         let is_estimable = |j: usize| {
             let (function, is_bounded) =
-                (function_of(objective, j), !solved.escaping.is_empty() && !solved.escaping.contains(&j));
+                (function_of(objective, j), !solved.unbounded.is_empty() && !solved.unbounded.contains(&j));
             let mut seen = function.clone();
-            span.rows.project(&mut seen);
+            basis.iter().for_each(|basis| basis.project(&mut seen));
             let is_determined =
                 objective.coordinates.is_active(j) && norm(&difference(&function, &seen)) <= 1e-6 * norm(&function);
             is_determined && (solved.stop != Stop::NoOptimum || is_bounded)
@@ -283,23 +302,25 @@ fn function_of(objective: &LinearObjective<'_, '_>, j: usize) -> Vec<f64> {
 /// observation's part of the gradient of J.
 fn sandwich(
     objective: &LinearObjective<'_, '_>,
-    rows: &Curvature,
+    rows: &ScoredRows,
     weight_type: WeightType,
     responses: &Mat<f64>,
-) -> Vec<f64> {
+) -> Result<Vec<f64>> {
     const HEIGHT: usize = 256;
-    let (task, gather, size) = (&*objective.resident.task, objective.gather(), responses.nrows());
+    let (task, size) = (&*objective.resident.task, responses.nrows());
     let (count, width) = (rows.sample.rows.len(), task.width());
     // A row with the fraction s of the weight stands for f observations with s / f each, whose squares sum to s² / f.
     let factor =
         |&row: &usize| task.data.weight(row) / task.data.rows() as f64 / weight_type.frequency(&task.data, row).sqrt();
     let job = count.div_ceil(64).next_multiple_of(HEIGHT);
-    let parts = objective.resident.cpu.threads.map((0..count).step_by(job), |first| {
-        let (mut block, mut sums) = (Block::<f64>::default(), vec![0.0; size]);
+    let parts = objective.workers().map(count * size * size, (0..count).step_by(job).collect(), |first, workers| {
+        let mut sums = vec![0.0; size];
         for first in (first..count.min(first + job)).step_by(HEIGHT) {
+            workers.interruption.check()?;
             let own = first..count.min(first + HEIGHT);
-            let factors = Vec::from_iter(rows.sample.rows[own.clone()].iter().map(factor));
-            gather.fill(&rows.sample.rows[own.clone()], &factors, &mut block);
+            let batch = rows.sample.rows[own.clone()].to_vec();
+            let batch = Sample { root_weights: batch.iter().map(factor).collect(), rows: batch };
+            let block = objective.resident.engine().copy_rows(&objective.design(), &batch);
             let derivative = |i: usize, k| {
                 task.loss.terms(rows.score(first + i, k), task.target(rows.sample.rows[first + i], k)).derivative
             };
@@ -311,7 +332,8 @@ fn sandwich(
                 .enumerate()
                 .for_each(|(at, sum)| *sum += dot(influences.col_as_slice(at), influences.col_as_slice(at)));
         }
-        sums
+        Ok(sums)
     });
-    (0..size).map(|at| parts.iter().map(|sums| sums[at]).sum()).collect()
+    let parts = parts.into_iter().collect::<Result<Vec<_>>>()?;
+    Ok((0..size).map(|at| parts.iter().map(|sums| sums[at]).sum()).collect())
 }

@@ -80,8 +80,9 @@ impl Trainer {
         let kind = self.std_errors.filter(|_| solved.stop != Stop::Interrupted);
         let inference = kind.map(|kind| self.infer(resident, &schema, &solved, kind, &mut notices)).transpose()?;
 
-        let (statistics, passes, stop) =
-            (&resident.survey.statistics, std::mem::take(&mut resident.passes), solved.stop);
+        let passes = resident.take_passes();
+        let statistics = resident.statistics();
+        let stop = solved.stop;
         let report = Report {
             objective: solved.value * resident.task.loss_unit,
             penalty: trainer.definition.penalty,
@@ -121,7 +122,7 @@ impl Trainer {
             ("std_errors", self.std_errors.is_some()),
             ("batch_size", self.batch_size.is_some()),
         ];
-        if let Some((name, _)) = of_all_rows.into_iter().find(|own| own.1 && data.resident.task.whole.is_some()) {
+        if let Some((name, _)) = of_all_rows.into_iter().find(|own| own.1 && data.resident.task.global.is_some()) {
             return Err(Error::option(name, "needs all the rows on one machine"));
         }
         self.check_for(&data.resident.task.data)?;
@@ -145,7 +146,7 @@ impl Trainer {
         observer: &mut dyn FnMut(&Iteration<'_>) -> ControlFlow<()>,
     ) -> Result<Run> {
         let task = resident.task.clone();
-        let is_remote = task.whole.is_some() && solver == Solver::Auto && !self.is_least_squares();
+        let is_remote = task.global.is_some() && solver == Solver::Auto && !self.is_least_squares();
         let of_sample = (is_remote && self.init.is_none()).then(|| self.fit_of_sample(resident)).flatten();
         let mut objective = self.objective(resident, if rate.is_some() { Units::Given } else { Units::Balanced });
         let (units, start, mut history) =
@@ -162,7 +163,7 @@ impl Trainer {
             })?;
             self.interruption.flow()
         })?;
-        solved.collinear.iter_mut().chain(&mut solved.escaping).for_each(|j| *j = occupied.column(*j));
+        solved.collinear.iter_mut().chain(&mut solved.unbounded).for_each(|j| *j = occupied.column(*j));
 
         let theta = units.to_scaled(&solved.parameters);
         let loss = |value: f64, theta: &[f64]| (value - objective.coordinates.penalty(theta)).max(0.0) * task.loss_unit;
@@ -171,7 +172,7 @@ impl Trainer {
             Some(values) if self.loss == Loss::Squared => {
                 let errors =
                     values.iter().zip(theta.chunks(task.width())).map(|(&value, theta)| 2.0 * loss(value, theta));
-                let deviations = &objective.resident.survey.statistics.target_deviations;
+                let deviations = &objective.resident.statistics().target_deviations;
                 Metrics::of_errors(errors.zip(deviations.iter().map(|deviation| deviation * deviation)))
             }
             _ => of_loss,

@@ -9,8 +9,20 @@ use crate::engine::choice::{Choice, Job};
 use crate::engine::cpu::Cpu;
 use crate::engine::gpu::{Adapter, adapters};
 use crate::engine::{Device, Resident};
+use crate::objective::expected_passes;
 use crate::problem::{Loss, Task, prepare};
-use crate::solver::{Accuracy, LeastSquares, Newton};
+use crate::solver::Accuracy;
+
+/// The distance of J from its optimum, relative to J, that solver `auto` promises for each type of data.
+const F32_TOLERANCE: f64 = 1e-9;
+const F64_TOLERANCE: f64 = 1e-13;
+
+/// Passes over up to this many values, in up to this many columns, cost so little that they are fitted as `f64`.
+const SMALL_VALUES: usize = 1 << 18;
+const SMALL_WIDTH: usize = 256;
+
+/// The last digits take half as many steps again, which shows once the rows times the parameters exceed this.
+const TINY_WORK: usize = 1 << 17;
 
 /// A data set that has been checked, measured and, for a GPU, uploaded. It can serve many fits of one loss.
 pub struct Loaded<'a> {
@@ -27,7 +39,7 @@ pub struct Loaded<'a> {
 impl Loaded<'_> {
     /// The sum of the weights of the rows.
     pub fn total_weight(&self) -> f64 {
-        self.resident.task.whole.map_or(self.resident.task.data.total_weight(), |whole| whole.weight)
+        self.resident.task.global.map_or(self.resident.task.data.total_weight(), |global| global.weight)
     }
 }
 
@@ -44,7 +56,7 @@ impl Trainer {
         let occupied = Occupied::narrow(&mut prepared).unwrap_or_default();
         let resident = Resident::on_cpu(prepared, self.loss, cpu, self.arithmetic_for(data))?;
         self.check_inference(resident.task.outputs() * (data.columns() + 1))?;
-        let passes = self.expected_passes(solver, &resident.task);
+        let passes = self.expected_passes(solver, &resident);
         let resident = self.place(resident, data.rows(), passes, adapters)?;
         Ok(Loaded { resident, occupied, offset: data.offset(), loss: self.loss, unreported: started.elapsed() })
     }
@@ -85,7 +97,18 @@ impl Trainer {
     }
 
     pub(super) fn accuracy_for(&self, task: &Task<'_>) -> Accuracy {
-        Accuracy::of(task, self.precision_for(&task.data))
+        if let Some(tolerance) = self.tol_gap {
+            return Accuracy { tolerance, to_last_digit: false };
+        }
+        let values = task.data.rows() * task.width();
+        // A cluster's problem never counts as small: its rows are not at hand.
+        let is_small =
+            task.global.is_none() && values * task.outputs().div_ceil(4) <= SMALL_VALUES && task.width() <= SMALL_WIDTH;
+        let is_double = is_small || self.precision_for(&task.data) == Precision::F64;
+        Accuracy {
+            tolerance: if is_double { F64_TOLERANCE } else { F32_TOLERANCE },
+            to_last_digit: is_small && (self.is_least_squares() || values * task.outputs() <= TINY_WORK),
+        }
     }
 
     /// Whether the problem is least squares, with or without a ridge.
@@ -100,16 +123,13 @@ impl Trainer {
     }
 
     /// The passes that a GPU could take over. The last few, in `f64`, are the CPU's on either device.
-    fn expected_passes(&self, solver: Solver, task: &Task<'_>) -> usize {
+    fn expected_passes(&self, solver: Solver, resident: &Resident<'_>) -> usize {
+        // A fit along a path starts near its end, and takes about half the passes.
+        let on_paths = if self.expected_fits == 0 || self.sums_by_fold(resident) { 0 } else { self.expected_fits / 2 };
         let passes = match solver {
-            Solver::Auto if self.is_least_squares() => {
-                LeastSquares::plan(task, Accuracy::of(task, Precision::F32)).passes
-            }
-            Solver::Auto => Newton::expected_passes(task),
+            Solver::Auto => expected_passes(resident, self.definition, F32_TOLERANCE),
             Solver::Gd => self.expected_descent(),
         };
-        // A fit along a path starts near its end, and takes about half the passes.
-        let on_paths = if self.sums_by_fold(task) { 0 } else { self.expected_fits / 2 };
         passes.saturating_mul(1 + on_paths)
     }
 }

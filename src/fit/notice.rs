@@ -20,7 +20,7 @@ pub enum Notice {
     Collinear(Vec<String>),
     /// There are more parameters than rows, and no penalty.
     Underdetermined,
-    /// There were too many columns to factor and no l2 penalty, so the accuracy is an estimate.
+    /// Only part of the Hessian was computed, and no l2 penalty bounds the rest, so the accuracy is an estimate.
     AccuracyEstimated,
     /// One of several learning rates diverged.
     Diverged(f64),
@@ -63,7 +63,7 @@ impl fmt::Display for Notice {
             Self::AccuracyEstimated => {
                 write!(
                     f,
-                    "with this many columns the distance to the optimum is an estimate; an l2 penalty makes it a bound"
+                    "with this many parameters the distance to the optimum is an estimate; a stronger l2 penalty makes it a bound"
                 )
             }
             Self::Diverged(rate) => write!(f, "the learning rate {rate:?} diverged"),
@@ -98,7 +98,7 @@ impl fmt::Display for Notice {
 
 impl Trainer {
     pub(super) fn notices(&self, resident: &Resident<'_>, schema: &Schema, solved: &Solved) -> Vec<Notice> {
-        let (data, statistics, definition) = (&resident.task.data, &resident.survey.statistics, self.definition);
+        let (data, statistics, definition) = (&resident.task.data, resident.statistics(), self.definition);
         let is_useless =
             |&j: &usize| statistics.deviations[j] == 0.0 && (definition.intercept || statistics.means[j] == 0.0);
         let constant: Vec<usize> = (0..data.columns()).filter(is_useless).collect();
@@ -112,14 +112,14 @@ impl Trainer {
         } else if !solved.collinear.is_empty() {
             notices.push(Notice::Collinear(named(&solved.collinear)));
         }
-        if solved.is_diagonal && definition.penalty.l2 == 0.0 && solved.stop != Stop::Interrupted {
+        if solved.is_estimate {
             notices.push(Notice::AccuracyEstimated);
         }
         if solved.stop == Stop::NoOptimum {
-            notices.push(if solved.escaping.is_empty() {
+            notices.push(if solved.unbounded.is_empty() {
                 Notice::Separable
             } else {
-                Notice::Unbounded(blamed(schema, &solved.escaping))
+                Notice::Unbounded(blamed(schema, &solved.unbounded))
             });
         }
         if self.loss.link() == Link::Log

@@ -5,11 +5,10 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use super::Trainer;
 use crate::data::Dataset;
 use crate::engine::choice::equals;
-use crate::engine::cpu::{Cpu, Sample, Survey};
+use crate::engine::cpu::{Cpu, Survey};
 use crate::engine::gpu::adapters;
 use crate::engine::remote::{Form, Frame, PartSurvey, Question, Reply, Request, Rows, decode, encode};
-use crate::engine::{Device, Resident, Share};
-use crate::objective::sample::draw;
+use crate::engine::{Device, Resident, Sample, Share};
 use crate::problem::{Link, Task, prepare_part};
 use crate::{Error, Result};
 
@@ -110,8 +109,7 @@ impl<'a> Part<'a> {
         Ok(match question {
             Question::Sample { size, seed } => {
                 let size = (*size as f64 * share_of_curvature(survey, frame)) as usize + 32;
-                let sample =
-                    draw(resident, &resident.survey.importance, size, seed.wrapping_add((survey.index as u64) << 32));
+                let sample = resident.sample(size, seed.wrapping_add((survey.index as u64) << 32));
                 let whole = Share {
                     kind: resident.placement.kind,
                     name: resident.placement.name.clone(),
@@ -122,10 +120,8 @@ impl<'a> Part<'a> {
                 Reply { rows: vec![copied(&task.data, &sample, survey.index)], shares, ..reply }
             }
             Question::Responding(direction, most) => {
-                let rows = direction.responding_rows(resident.cpu, &task.data, *most);
-                let factors =
-                    rows.iter().map(|&row| (task.data.weight(row) / task.data.rows() as f64).sqrt()).collect();
-                Reply { rows: vec![copied(&task.data, &Sample { rows, factors }, survey.index)], ..reply }
+                let sample = Sample::of_rows(&task.data, resident.responding_rows(direction, *most));
+                Reply { rows: vec![copied(&task.data, &sample, survey.index)], ..reply }
             }
             Question::Sums(precision, parameters) => {
                 // Each part scales its weights to a mean of 1.
@@ -160,7 +156,7 @@ fn share_of_curvature(part: &PartSurvey, frame: &Frame) -> f64 {
 
 fn copied(data: &Dataset<'_>, sample: &Sample, index: usize) -> Rows {
     let mut rows = Rows { index, ..Rows::default() };
-    for (&row, factor) in sample.rows.iter().zip(&sample.factors) {
+    for (&row, factor) in sample.rows.iter().zip(&sample.root_weights) {
         if data.x.is_sparse() {
             data.x.entries(row).for_each(|(j, value)| rows.x.push(j, value));
         } else {

@@ -1,15 +1,18 @@
 //! Fits along a path of penalties, each started from the last, on several splits of the rows.
 
-use std::ops::ControlFlow;
-
-use super::solve::original;
 use super::{Loaded, Solver, Trainer};
 use crate::engine::Resident;
 use crate::model::likeliest;
 use crate::objective::{LinearObjective, Units};
 use crate::problem::{Link, Penalty, Stop};
-use crate::solver::{Method, Newton, drive};
+use crate::solver::Accuracy;
 use crate::{Error, Result};
+
+/// The fits of a path only rank the penalties, for which this distance from the optimum is close enough.
+const PATH_TOLERANCE: f64 = 1e-6;
+
+/// The most held-out scores that are in memory at once.
+const MOST_SCORES: usize = 1 << 19;
 
 /// Rows to fit, and rows to measure the fit on.
 #[derive(Clone, Debug, Default)]
@@ -75,7 +78,7 @@ impl Trainer {
         path: &Path,
     ) -> Result<Vec<Vec<PathFit>>> {
         let (solver, task) = (self.check_loaded(data)?, data.resident.task.clone());
-        if task.whole.is_some() {
+        if task.global.is_some() {
             return Err(Error::option("cv", "needs all the rows on one machine"));
         }
         for &penalty in &path.penalties {
@@ -92,16 +95,19 @@ impl Trainer {
         }
         // Units that depend on no penalty let one Hessian serve the whole path.
         let trainer = self.clone().penalty(Penalty::default());
-        if self.sums_by_fold(&resident.task) {
-            return trainer.fit_paths_on_sums(resident, splits, path);
+        if self.sums_by_fold(resident)
+            && let Some(paths) = trainer.fit_paths_on_sums(resident, splits, path)?
+        {
+            return Ok(paths);
         }
-        let (_threads, mut previous) = (resident.cpu.threads.lend(), Vec::new());
+        let _threads = resident.threads().lend();
+        let mut previous = Vec::new();
         let fit_split = |split: &Split| {
             let fits =
                 resident.with_rows(&split.train, |resident| trainer.fit_path(resident, solver, path, &previous))?;
             let objective = trainer.objective(resident, Units::Balanced);
             previous = fits.first().map_or(Vec::new(), |fit| fit.parameters.clone());
-            Ok(measured(&objective, fits, &split.test))
+            measured(&objective, fits, &split.test)
         };
         splits.iter().map(fit_split).collect()
     }
@@ -118,59 +124,58 @@ impl Trainer {
         let mut objective = self.objective(resident, if rate.is_some() { Units::Given } else { Units::Balanced });
         let mut start = (!first.is_empty()).then(|| objective.units.to_scaled(first));
         start.iter_mut().for_each(|theta| objective.coordinates.clear_inactive(theta));
-        let (mut penalties, mut fits) = (path.for_weight(task.data.total_weight()).peekable(), Vec::new());
-        let mut keep = |parameters, stop, iterations| {
+        let mut accuracy = self.accuracy_for(&task);
+        if !accuracy.to_last_digit && self.tol_gap.is_none() {
+            accuracy = Accuracy { tolerance: PATH_TOLERANCE, ..accuracy };
+        }
+        let mut hessian = self.hessian(&objective, accuracy);
+        let mut fits: Vec<PathFit> = Vec::new();
+        objective.keeps_last_pass = true;
+        for penalty in path.for_weight(task.data.total_weight()) {
+            objective.set_penalty(penalty);
+            // Each fit starts on the fastest device again.
+            objective.precision = objective.resident.fastest();
+            let watch = &mut |_: &_| self.interruption.flow();
+            let solved = if solver == Solver::Auto {
+                hessian.follow_penalty(&objective, fits.last().map_or(0, |fit| fit.iterations))?;
+                self.solve_auto(&mut objective, &mut hessian, accuracy, start, watch)?
+            } else {
+                self.solve(&mut objective, solver, start, rate, watch)?
+            };
+            if solved.stop == Stop::Interrupted {
+                return Err(Error::Interrupted);
+            }
+            start = Some(solved.theta);
+            let converged = solver.has_converged(solved.stop);
             fits.push(PathFit {
-                parameters,
+                parameters: solved.parameters,
                 loss: 0.0,
                 accuracy: None,
-                iterations,
-                converged: solver.has_converged(stop),
+                iterations: solved.iterations,
+                converged,
             });
-            if stop == Stop::Interrupted { Err(Error::Interrupted) } else { Ok(()) }
-        };
-        if solver == Solver::Auto
-            && task.data.y.len() == 1
-            && let Some(&strongest) = penalties.peek()
-        {
-            objective.set_penalty(strongest);
-            let rule = self.auto_rule(&mut objective)?;
-            let mut method = Newton::new(&mut objective, self.accuracy_for(&task), start, self.seed)?;
-            for penalty in penalties {
-                method.restart(penalty)?;
-                let stop = drive(&mut method, &rule, &mut |_| self.interruption.flow())?;
-                keep(original(method.objective, &method.end(stop)), stop, method.position().iteration)?;
-            }
-            return Ok(fits);
-        }
-        for penalty in penalties {
-            let mut iterations = 0;
-            objective.set_penalty(penalty);
-            let solved = self.solve(&mut objective, solver, start, rate, &mut |progress| -> ControlFlow<()> {
-                iterations = progress.iteration;
-                self.interruption.flow()
-            })?;
-            start = Some(objective.units.to_scaled(&solved.parameters));
-            keep(solved.parameters, solved.stop, iterations)?;
         }
         Ok(fits)
     }
 }
 
 /// The `fits`, with their loss and accuracy on `rows`.
-fn measured(objective: &LinearObjective<'_, '_>, mut fits: Vec<PathFit>, rows: &[usize]) -> Vec<PathFit> {
-    let (task, outputs) = (&objective.resident.task, objective.resident.task.outputs());
+fn measured(objective: &LinearObjective<'_, '_>, mut fits: Vec<PathFit>, rows: &[usize]) -> Result<Vec<PathFit>> {
+    let task = &objective.resident.task;
+    let outputs = task.outputs();
     let rows: Vec<usize> = rows.iter().copied().filter(|&row| task.data.weight(row) > 0.0).collect();
     let total: f64 = rows.iter().map(|&row| task.data.weight(row)).sum();
     let thetas: Vec<f64> = fits.iter().flat_map(|fit| objective.units.to_scaled(&fit.parameters)).collect();
-    let (each, loss) = ((fits.len() * outputs).max(1), task.loss);
-    for rows in rows.chunks(((1 << 19) / each).max(64)).filter(|_| !thetas.is_empty()) {
-        let (scores, losses) = objective.at_rows(rows, &thetas, |score, target| loss.terms(score, target).value);
+    let each = (fits.len() * outputs).max(1);
+    for rows in rows.chunks((MOST_SCORES / each).max(64)).filter(|_| !thetas.is_empty()) {
+        objective.interruption.check()?;
+        let mut scores = objective.linear_scores(rows, &thetas);
+        let losses = objective.at_scores(rows, &mut scores, |score, target| task.loss.terms(score, target).value);
         for (&row, (scores, losses)) in rows.iter().zip(scores.chunks(each).zip(losses.chunks(each))) {
             let share = task.data.weight(row) / total;
             for (fit, (scores, losses)) in fits.iter_mut().zip(scores.chunks(outputs).zip(losses.chunks(outputs))) {
                 fit.loss += share * losses.iter().sum::<f64>() * task.loss_unit;
-                if matches!(loss.link(), Link::Logit | Link::Softmax) {
+                if matches!(task.loss.link(), Link::Logit | Link::Softmax) {
                     *fit.accuracy.get_or_insert(0.0) +=
                         task.data.weight(row) * f64::from(likeliest(scores) as f64 == task.data.y[0].get(row));
                 }
@@ -179,5 +184,5 @@ fn measured(objective: &LinearObjective<'_, '_>, mut fits: Vec<PathFit>, rows: &
     }
     // Dividing last keeps equal counts of right rows equal.
     fits.iter_mut().for_each(|fit| fit.accuracy = fit.accuracy.map(|hits| hits / total));
-    fits
+    Ok(fits)
 }

@@ -6,7 +6,7 @@ use serde::Serialize;
 use super::{Loaded, Path, Split, Trainer};
 use crate::data::{Dataset, synthetic};
 use crate::number::to_digits;
-use crate::objective::{Objective, Units};
+use crate::objective::{Composite, LinearObjective, Objective, Units};
 use crate::problem::{Loss, Penalty};
 use crate::{Error, Result};
 
@@ -79,6 +79,21 @@ pub struct Validated {
     pub std_error: f64,
 }
 
+/// J of a model of one output whose slopes are all 0, as a function of its intercept.
+struct InterceptOnly<'o, 'r, 'a>(&'o mut LinearObjective<'r, 'a>);
+
+impl Objective for InterceptOnly<'_, '_, '_> {
+    fn dimension(&self) -> usize {
+        1
+    }
+
+    fn evaluate(&mut self, intercept: &[f64], gradient: &mut [f64]) -> Result<f64> {
+        let point = self.0.point([&vec![0.0; self.0.dimension() - 1], intercept].concat())?;
+        gradient.copy_from_slice(&point.smooth_gradient()[point.theta().len() - 1..]);
+        Ok(point.iterate.value)
+    }
+}
+
 impl Trainer {
     /// The least l1 penalty at which every coefficient is 0.
     ///
@@ -87,8 +102,18 @@ impl Trainer {
     pub fn largest_l1(&self, data: &mut Loaded<'_>) -> Result<f64> {
         self.check_loaded(data)?;
         let mut objective = self.clone().penalty(Penalty::default()).objective(&mut data.resident, Units::Balanced);
-        let mut gradient = vec![0.0; objective.dimension()];
-        objective.evaluate_smooth(&objective.constant_fit(), &mut gradient)?;
+        let mut theta = objective.constant_fit();
+        // Only here is the best intercept not known in closed form.
+        let is_huber = matches!(self.loss, Loss::Huber { .. });
+        let has_offsets = objective.resident.task.data.offsets.is_some() && self.loss != Loss::Poisson;
+        if self.definition.intercept && (is_huber || has_offsets) {
+            objective.raise_precision();
+            let intercept = theta.len() - 1;
+            let best = Trainer::new().minimize(&mut InterceptOnly(&mut objective), &theta[intercept..])?;
+            theta[intercept] = best.theta[0];
+        }
+        let mut gradient = vec![0.0; theta.len()];
+        objective.evaluate_smooth(&theta, &mut gradient)?;
         Ok(objective.l1_that_holds(&gradient))
     }
 
@@ -115,7 +140,7 @@ impl Trainer {
         let best =
             (0..points.len()).fold(0, |best, step| if points[step].loss < points[best].loss { step } else { best });
         let not_converged = paths.iter().flatten().filter(|fit| !fit.converged).count();
-        Ok(CrossValidation { folds: search.folds, best, points, not_converged })
+        Ok(CrossValidation { folds: splits.len(), best, points, not_converged })
     }
 
     fn shuffled_folds(&self, data: &Dataset<'_>, folds: usize) -> Result<Vec<Split>> {
@@ -143,12 +168,18 @@ impl Trainer {
             let (test, train) = (0..data.rows()).partition(|&row| fold_of[row] == fold);
             Split { train, test }
         };
-        Ok((0..folds).map(split).collect())
+        // With many classes of one row each, some folds may be left with nothing to test.
+        let splits =
+            Vec::from_iter((0..folds).map(split).filter(|split| split.test.iter().any(|&row| data.weight(row) > 0.0)));
+        if splits.len() < 2 {
+            return Err(Error::option("cv", "needs at least two rows that share their class with another"));
+        }
+        Ok(splits)
     }
 
     fn penalties(&self, data: &mut Loaded<'_>, search: &Search) -> Result<Vec<Penalty>> {
         let largest_l1 = if search.l1 == Grid::Auto { self.largest_l1(data)? } else { 0.0 };
-        let (task, statistics) = (&data.resident.task, &data.resident.survey.statistics);
+        let (task, statistics) = (&data.resident.task, data.resident.statistics());
         // The spread of each column, in the units that the penalty applies to.
         let size = |(&deviation, &mean): (&f64, &f64)| {
             let size = if self.definition.intercept { deviation } else { deviation.hypot(mean) };

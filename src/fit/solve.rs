@@ -1,42 +1,50 @@
-//! One run of the solver that suits the problem.
+//! One run of the solver that the options select.
 
 use std::ops::ControlFlow;
 
 use super::{Init, Solver, Trainer};
 use crate::data::{Occupied, Schema, synthetic};
-use crate::objective::{LinearObjective, Objective, evaluated};
-use crate::problem::{Link, Progress, Stop, StopRule, one_sided_columns};
-use crate::solver::{LeastSquares, Method, Newton, drive};
+use crate::objective::{Composite, Hessian, LinearHessian, LinearObjective, Objective, Point, evaluated, refine};
+use crate::problem::{Iterate, Link, Progress, Stop, StopRule};
+use crate::solver::{Accuracy, QuasiNewton, drive};
 use crate::{Error, Result};
+
+/// In standard units, J of the best constant is about 1 or less. A start whose J is above this is compared with that.
+const POOR_START: f64 = 10.0;
 
 pub(super) type Watcher<'w> = &'w mut dyn FnMut(&Progress) -> ControlFlow<()>;
 
 pub(super) struct Solved {
     /// Each output's slopes and intercept, in the data's own units.
     pub parameters: Vec<f64>,
+    /// The same in the variables of the solver.
+    pub theta: Vec<f64>,
     /// J, in standard units, and each target's part of it where that is known.
     pub value: f64,
     pub values: Option<Vec<f64>>,
     pub stop: Stop,
+    pub iterations: usize,
     pub learning_rate: Option<f64>,
     /// The features that are collinear, and those that have no finite optimum.
     pub collinear: Vec<usize>,
-    pub escaping: Vec<usize>,
-    /// Whether only the Hessian's diagonal was known.
-    pub is_diagonal: bool,
+    pub unbounded: Vec<usize>,
+    /// Whether convergence rests on an assumption about the part of the Hessian that was not computed.
+    pub is_estimate: bool,
 }
 
 impl Solved {
-    fn new(parameters: Vec<f64>, value: f64, stop: Stop) -> Self {
+    fn new(objective: &LinearObjective<'_, '_>, end: Iterate, stop: Stop) -> Self {
         Self {
-            parameters,
-            value,
+            parameters: original(objective, &end.theta),
+            theta: end.theta,
+            value: end.value,
             values: None,
             stop,
+            iterations: end.iteration,
             learning_rate: None,
             collinear: Vec::new(),
-            escaping: Vec::new(),
-            is_diagonal: false,
+            unbounded: Vec::new(),
+            is_estimate: false,
         }
     }
 }
@@ -51,51 +59,63 @@ impl Trainer {
         rate: Option<f64>,
         watch: Watcher<'_>,
     ) -> Result<Solved> {
-        let _threads = objective.resident.cpu.threads.lend();
+        let _threads = objective.resident.threads().lend();
         if solver == Solver::Gd {
-            let (end, stop, rate) =
-                self.descend(objective, start.unwrap_or(vec![0.0; objective.dimension()]), rate, watch)?;
-            return Ok(Solved {
-                learning_rate: Some(rate),
-                ..Solved::new(original(objective, &end.theta), end.value, stop)
-            });
+            let start = start.unwrap_or(vec![0.0; objective.dimension()]);
+            let (end, stop, rate) = self.descend(objective, start, rate, watch)?;
+            return Ok(Solved { learning_rate: Some(rate), ..Solved::new(objective, end, stop) });
         }
-        let (rule, accuracy) = (self.auto_rule(objective)?, self.accuracy_for(&objective.resident.task));
-        let mut solved = if objective.is_quadratic() && objective.coordinates.kinks.is_empty() {
-            let mut method = LeastSquares::new(objective, accuracy, start, self.seed)?;
-            let mut stop = drive(&mut method, &rule, watch)?;
-            let (parameters, is_diagonal) = (method.finish(&mut stop), method.preconditioner.is_diagonal());
-            let solved = Solved::new(parameters, method.values.iter().sum(), stop);
-            Solved { values: Some(method.values), collinear: method.preconditioner.collinear, is_diagonal, ..solved }
-        } else {
-            let mut method = Newton::new(objective, accuracy, start, self.seed)?;
-            let stop = drive(&mut method, &rule, watch)?;
-            let solved = Solved::new(original(method.objective, &method.end(stop)), method.position().value, stop);
-            let escaping = method.escape().map_or(Vec::new(), |direction| moved_features(method.objective, direction));
-            Solved { collinear: method.collinear(), escaping, is_diagonal: method.is_diagonal(), ..solved }
+        let accuracy = self.accuracy_for(&objective.resident.task);
+        let mut hessian = self.hessian(objective, accuracy);
+        self.solve_auto(objective, &mut hessian, accuracy, start, watch)
+    }
+
+    /// A Hessian that has yet to be made.
+    pub(super) fn hessian(&self, objective: &LinearObjective<'_, '_>, accuracy: Accuracy) -> LinearHessian {
+        // Iterative refinement needs the factor of all rows.
+        LinearHessian::new(accuracy.tolerance, accuracy.to_last_digit && objective.is_quadratic(), self.seed)
+    }
+
+    /// Runs solver `auto`. The `hessian` may be one that a fit with another penalty has left.
+    pub(super) fn solve_auto(
+        &self,
+        objective: &mut LinearObjective<'_, '_>,
+        hessian: &mut LinearHessian,
+        accuracy: Accuracy,
+        start: Option<Vec<f64>>,
+        watch: Watcher<'_>,
+    ) -> Result<Solved> {
+        let rule = self.auto_rule(objective)?;
+        let (first, is_cold) = first_point(objective, hessian, start)?;
+        let mut method = QuasiNewton::new(objective, hessian, accuracy, first, is_cold);
+        let stop = drive(&mut method, &rule, watch)?;
+        let is_estimate = method.is_estimate && stop.is_convergence();
+        let Point { iterate, values, .. } = method.into_point();
+        if stop == Stop::Diverged {
+            return Err(Error::input("J overflows at the starting point", "check any offsets"));
+        }
+        let mut solved = Solved {
+            values: objective.is_quadratic().then_some(values),
+            collinear: hessian.collinear(objective),
+            unbounded: std::mem::take(&mut hessian.unbounded),
+            is_estimate: is_estimate && hessian.is_partial(),
+            ..Solved::new(objective, iterate, stop)
         };
-        let is_free = objective.definition.penalty.is_zero() && !objective.definition.positive;
-        // Steps along a diagonal become too short to show an escape, and those of a fit that stalled show nothing.
-        let is_unsure = matches!(solved.stop, Stop::Stalled { .. })
-            || objective.resident.task.data.x.is_sparse()
-                && (solved.stop.is_convergence() || !solved.escaping.is_empty());
-        if is_free
-            && is_unsure
-            && let escaping @ [_, ..] = &one_sided_columns(&objective.resident.task)[..]
-        {
-            solved.escaping.extend(escaping);
-            solved.escaping.sort_unstable();
-            solved.escaping.dedup();
-            solved.stop = Stop::NoOptimum;
-        }
-        if solved.stop == Stop::Diverged || !solved.value.is_finite() {
-            return Err(Error::input("J overflows at the starting point", "start from zeros, and check any offsets"));
+        let has_arrived = matches!(stop, Stop::Optimum { .. } | Stop::Rounding | Stop::Stalled { .. });
+        if accuracy.to_last_digit && has_arrived && is_least_squares(objective) {
+            let refined = refine(objective, hessian, &solved.theta);
+            solved.parameters = refined.parameters;
+            solved.value = refined.values.iter().sum();
+            solved.values = Some(refined.values);
+            if refined.is_settled && matches!(stop, Stop::Stalled { .. }) {
+                solved.stop = Stop::Rounding;
+            }
         }
         Ok(solved)
     }
 
     /// The stop rule for solver `auto`, which costs a pass if it has a tolerance on the gradient.
-    pub(super) fn auto_rule(&self, objective: &mut LinearObjective<'_, '_>) -> Result<StopRule> {
+    fn auto_rule(&self, objective: &mut LinearObjective<'_, '_>) -> Result<StopRule> {
         let mut rule = self.stop_rule(0.0);
         if rule.gradient > 0.0 {
             let origin = evaluated(objective, vec![0.0; objective.dimension()], 0)?;
@@ -117,7 +137,7 @@ impl Trainer {
             Some(Init::Zeros) => vec![0.0; size],
             Some(Init::Random) => {
                 // Small enough to move an ordinary score by about a hundredth of its usual spread.
-                let reach = |j: usize| 0.02 / (map.width() as f64).sqrt() / map.gains[j].hypot(map.shifts[j]);
+                let reach = |j: usize| 0.02 / (map.width() as f64).sqrt() / map.scales[j].hypot(map.shifts[j]);
                 synthetic::uniform(self.seed, size)
                     .iter()
                     .enumerate()
@@ -125,7 +145,11 @@ impl Trainer {
                     .collect()
             }
             Some(Init::Model(model)) => {
-                let (theirs, ours) = (model.schema().feature_names(), schema.feature_names());
+                // Naming millions of sparse features takes gigabytes, so equal columns are not named.
+                let names = |schema: &Schema, other: &Schema| {
+                    if schema.columns == other.columns { Vec::new() } else { schema.feature_names() }
+                };
+                let (theirs, ours) = (names(model.schema(), schema), names(schema, model.schema()));
                 if theirs != ours {
                     let at = theirs.iter().zip(&ours).take_while(|(a, b)| a == b).count();
                     let name = |names: &[String]| names.get(at).map_or("absent".into(), |name| format!("{name:?}"));
@@ -150,7 +174,7 @@ impl Trainer {
                         "start from a model of the same loss, classes and targets, or from zeros",
                     ));
                 }
-                objective.units.to_scaled(&occupied.pick(model.parameters()))
+                objective.units.to_scaled(&model.parameters_of(occupied))
             }
         };
         objective.coordinates.clear_inactive(&mut theta);
@@ -165,7 +189,7 @@ impl Trainer {
 pub(super) fn original(objective: &LinearObjective<'_, '_>, theta: &[f64]) -> Vec<f64> {
     let (mut parameters, width) = (objective.units.to_original(theta), objective.coordinates.width());
     if objective.resident.task.loss.link() == Link::Softmax {
-        let (mut centred, is_smooth) = (parameters.clone(), objective.coordinates.kinks.is_empty());
+        let (mut centred, is_smooth) = (parameters.clone(), objective.coordinates.l1_terms.is_empty());
         objective.centre_classes(&mut centred);
         (0..parameters.len())
             .filter(|at| is_smooth || at % width == width - 1)
@@ -175,10 +199,45 @@ pub(super) fn original(objective: &LinearObjective<'_, '_>, theta: &[f64]) -> Ve
     parameters.iter().map(|parameter| parameter + 0.0).collect()
 }
 
-/// The features that `direction` moves, in any output.
-fn moved_features(objective: &LinearObjective<'_, '_>, direction: &[f64]) -> Vec<usize> {
-    let width = objective.coordinates.width();
-    let largest = |entries: &mut dyn Iterator<Item = &f64>| entries.fold(0.0, |most, entry| entry.abs().max(most));
-    let threshold = 1e-4 * largest(&mut direction.iter());
-    (0..width - 1).filter(|&j| largest(&mut direction[j..].iter().step_by(width)) > threshold).collect()
+fn is_least_squares(objective: &LinearObjective<'_, '_>) -> bool {
+    objective.is_quadratic() && objective.coordinates.l1_terms.is_empty()
+}
+
+/// Where solver `auto` starts, and whether that is its own choice rather than `start`.
+fn first_point(
+    objective: &mut LinearObjective<'_, '_>,
+    hessian: &mut LinearHessian,
+    start: Option<Vec<f64>>,
+) -> Result<(Point, bool)> {
+    let evaluate = |objective: &mut LinearObjective<'_, '_>, theta: Vec<f64>| {
+        let point = objective.point(theta)?;
+        if point.iterate.value.is_finite() || !objective.can_raise_precision() {
+            return Ok(point);
+        }
+        objective.raise_precision();
+        objective.point(point.iterate.theta)
+    };
+    // Of many exact fits, the one of least norm is reached only from 0.
+    let task = &objective.resident.task;
+    let is_underdetermined = objective.definition.penalty.is_zero() && task.counted_rows() < task.width();
+    let given = start.filter(|_| !(is_underdetermined && is_least_squares(objective))).map(|mut theta| {
+        if objective.coordinates.l1_terms.is_empty() {
+            objective.centre_classes(&mut theta);
+        }
+        evaluate(objective, theta)
+    });
+    let given = match given.transpose()? {
+        Some(point) if point.iterate.value <= POOR_START * point.values.len() as f64 => return Ok((point, false)),
+        poor => poor,
+    };
+    let own =
+        match (is_least_squares(objective) && hessian.profile().is_none()).then(|| hessian.fit_of_sample(objective)) {
+            None | Some(Err(Error::Interrupted)) => objective.constant_fit(),
+            Some(fit) => fit?,
+        };
+    let own = evaluate(objective, own)?;
+    Ok(match given.filter(|given| given.iterate.value < own.iterate.value) {
+        Some(given) => (given, false),
+        None => (own, true),
+    })
 }

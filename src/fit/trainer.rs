@@ -49,6 +49,7 @@ pub enum Init {
 /// | [`batch_size`](Self::batch_size) | all rows | 1 or more |
 /// | [`max_iter`](Self::max_iter) | 100,000; 1,000 with a batch size and a learning rate | |
 /// | [`tol`](Self::tol) | 1e-6 for `Gd`; `Auto` has its own rule | 0 (off) or more |
+/// | [`tol_gap`](Self::tol_gap) | 1e-9 for `f32` data, 1e-13 for `f64` | 1e-15 to below 1 |
 /// | [`tol_step`](Self::tol_step), [`tol_loss`](Self::tol_loss) | off | 0 (off) or more |
 ///
 /// A value out of range is reported by the fit, as [`Error::InvalidOption`](crate::Error::InvalidOption).
@@ -71,6 +72,7 @@ pub struct Trainer {
     pub(super) seed: u64,
     max_iter: Option<usize>,
     pub(super) tol: Option<f64>,
+    pub(super) tol_gap: Option<f64>,
     pub(super) tol_step: f64,
     pub(super) tol_loss: f64,
     pub(super) device: Device,
@@ -108,6 +110,7 @@ impl Trainer {
             seed: 0,
             max_iter: None,
             tol: None,
+            tol_gap: None,
             tol_step: 0.0,
             tol_loss: 0.0,
             device: Device::Auto,
@@ -227,6 +230,12 @@ impl Trainer {
     /// Stops when the gradient's norm is this share of its norm at zero.
     pub fn tol(self, tolerance: f64) -> Self {
         Self { tol: Some(tolerance), ..self }
+    }
+
+    /// Solver `Auto` stops once J is within this fraction of its optimum. It also applies to the fits of
+    /// a search, which otherwise stop at 1e-6.
+    pub fn tol_gap(self, tolerance: f64) -> Self {
+        Self { tol_gap: Some(tolerance), ..self }
     }
 
     /// Stops when a step's length is this share of the parameters' length.

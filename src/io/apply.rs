@@ -38,6 +38,8 @@ pub struct Request {
 pub struct Predicted<'a> {
     /// The [score](Model::scores) of each output, unless a value that they need is missing.
     pub scores: Option<&'a [f64]>,
+    /// The part of those scores that the model's offset column gives, or 0 if it has none.
+    pub offset: f64,
     /// The requested texts.
     pub texts: &'a [&'a str],
     /// The requested numbers. A gap is NaN.
@@ -141,7 +143,14 @@ pub fn apply(
             }
             numbers.extend(&cells[number_start..]);
             rows += usize::from(!is_blank);
-            visit(&Predicted { scores: complete[row].then_some(scores), texts: &texts, numbers: &numbers, is_blank })?;
+            let offset = schema.offset.as_ref().map_or(0.0, |offset| offset.added(cells[schema.columns.len()]));
+            visit(&Predicted {
+                scores: complete[row].then_some(scores),
+                offset,
+                texts: &texts,
+                numbers: &numbers,
+                is_blank,
+            })?;
         }
         Ok(())
     };

@@ -1,272 +1,265 @@
 //! A sample of rows with the loss's curvature on each, from which Hessians are made.
-
-use std::ops::Range;
+//!
+//! For classes, a row's Hessian by its scores is `diag(p) - p p' / Σ p`. Its curvatures here are the
+//! probabilities `p`, which damping and exclusion change.
 
 use faer::Mat;
 
-use super::{GramSource, LinearObjective, sample};
+use super::{Audit, HessianRequest, LinearObjective, ScoreIndex, Step};
 use crate::Result;
-use crate::data::{Precision, matrix_of, zero_matrix};
-use crate::engine::Resident;
-use crate::engine::cpu::{Importance, Moments, Sample};
-use crate::problem::{Caution, Loss, Task};
+use crate::data::{matrix_of, zero_matrix};
+use crate::engine::{Moments, Sample};
+use crate::problem::vector::{add_scaled, dot};
+use crate::problem::{Link, Loss};
 
-/// The rows that are watched for changes of the curvature.
-const PROBES: usize = 256;
+/// A curvature below this changes no sum, and counts as none.
+const NEGLIGIBLE: f64 = 1e-100;
+/// One row in this many is watched for drift of the curvature, within these bounds.
+const ROWS_PER_PROBE: usize = 32;
+const PROBES: (usize, usize) = (32, 256);
+/// A sample misses a feature if it shows less than this fraction of its variance, as it may for a rare level.
+const SEEN_FRACTION: f64 = 0.05;
+/// The block of one class takes each row with this chance, plus `CHANCE_PER_SHARE` times that class's share of
+/// the row's curvature. Samples of up to `UNTHINNED_ROWS` rows for each column are taken whole.
+const LEAST_CHANCE: f64 = 0.02;
+const CHANCE_PER_SHARE: f64 = 2.5;
+const UNTHINNED_ROWS: usize = 16;
 
 #[derive(Default)]
 pub(crate) struct Curvature {
-    /// The rows, and the square root of the share of the total weight that each stands for.
     pub sample: Sample,
     outputs: usize,
-    /// For each row and output, the score as the loss takes it, and the curvature there.
-    scores: Vec<f64>,
+    /// For each row and output in turn. It is empty for the squared loss, whose curvature is 1.
     values: Vec<f64>,
-    /// For each output, the weighted mean of the curvature.
+    /// The diagonal of each row's Hessian, for classes.
+    class_diagonals: Vec<f64>,
+    /// Its mean over the classes.
+    row_means: Vec<f64>,
+    /// For each output, the weighted mean of that diagonal.
     pub means: Vec<f64>,
-    /// The positions of the probes in the sample.
-    probes: Vec<usize>,
-    /// The features whose spread the sample largely misses, as it may a rare level's, and the missing variance.
-    pub missing: Vec<(usize, f64)>,
-    /// For each output, the least curvature that a row is given. Along less, a step could raise a
-    /// negligible row until it outweighed all others, or follow the rounding of the gradient.
-    least: Vec<f64>,
+    /// The features that the sample misses, each with its variance, if they were looked for.
+    pub(super) missed: Vec<(usize, f64)>,
 }
 
-/// What the sample says of a point where J seems to have converged.
-pub(crate) struct Audit {
-    /// Whether some row's curvature is far from what it was when the sample was drawn.
-    pub is_stale: bool,
-    /// Whether the next step, though it gains nothing, would still flatten the very rows that resist it.
-    pub is_escaping: bool,
+/// A row's curvature by one score, as [`Curvature`] keeps it.
+fn curvature_of(loss: Loss, score: f64, target: f64, damping: f64) -> f64 {
+    let value = match loss.link() {
+        Link::Softmax => {
+            let probability = score.exp();
+            probability.max(damping * (probability - target).abs())
+        }
+        _ => loss.damped_curvature(score, target, damping),
+    };
+    if value < NEGLIGIBLE { 0.0 } else { value }
 }
 
-impl Audit {
-    /// A sample that overstates some row's curvature by this factor is stale. Up to it, it understates the gain as much.
-    pub const STALE: f64 = 8.0;
+/// Turns the changes of a row's `scores` into those of its derivatives, given its `curvatures`.
+pub(super) fn apply_row_hessian(curvatures: &[f64], scores: &mut [f64]) {
+    let total: f64 = curvatures.iter().sum();
+    let mean = if scores.len() > 1 && total > 0.0 { dot(curvatures, scores) / total } else { 0.0 };
+    scores.iter_mut().zip(curvatures).for_each(|(score, curvature)| *score = curvature * (*score - mean));
 }
 
 impl Curvature {
-    /// About `size` rows, each as likely as it adds to the curvature at `theta`, and the `pinned` ones.
-    pub fn draw(
+    /// About `size` rows, each as likely as it adds to the Hessian at `theta`, and the `pinned` ones.
+    pub(super) fn draw(
         objective: &mut LinearObjective<'_, '_>,
         theta: &[f64],
         (size, seed): (usize, u64),
         pinned: &[usize],
-        caution: Caution,
+        request: &HessianRequest,
     ) -> Result<Self> {
-        let task = objective.resident.task.clone();
-        let mut importance = None;
-        if size < task.data.rows() && !is_evenly_curved(&task, theta) {
-            let curvatures = objective.resident.curvatures(&objective.coordinates.engine_parameters(theta))?;
-            importance = Some(curved_importance(objective.resident, curvatures));
+        let is_sampled = size < objective.resident.task.data.rows() && !objective.is_evenly_curved(theta);
+        let parameters = is_sampled.then(|| objective.coordinates.engine_parameters(theta));
+        let sample = objective.resident.sample_at(parameters.as_deref(), size, seed, pinned)?;
+        if objective.is_quadratic() {
+            return Ok(Self { sample, outputs: 1, means: vec![1.0], ..Self::default() });
         }
-        let mut importance =
-            importance.map_or((&objective.resident.survey.importance[..]).into(), std::borrow::Cow::Owned);
-        let pinned: Vec<usize> = pinned.iter().copied().filter(|&row| task.data.weight(row) > 0.0).collect();
-        pinned.iter().for_each(|&row| importance.to_mut()[row] = Importance::default());
-        let mut sample = sample::draw(objective.resident, &importance, size, seed);
-        sample.factors.extend(pinned.iter().map(|&row| (task.data.weight(row) / task.data.rows() as f64).sqrt()));
-        sample.rows.extend(pinned);
-        let missing = if size < task.data.rows() || task.whole.is_some() {
-            missing_variances(objective, &sample)
-        } else {
-            Vec::new()
-        };
-        let curvature = |score, target| task.loss.curvature(score, target, caution);
-        let mut drawn = Self { missing, ..Self::on(objective, sample, theta, curvature) };
-        let of_rounding = 1e-14 * drawn.means.iter().sum::<f64>();
-        drawn.least = drawn
-            .means
-            .iter()
-            .map(|mean| of_rounding.max(mean * caution.damping.powi(2) * f64::from(caution.blur == 0.0)))
-            .collect();
-        Ok(drawn)
+        let loss = objective.resident.task.loss;
+        let outputs = objective.hessian_outputs();
+        let mut values = objective.at_rows(&sample.rows, theta, |z, y| curvature_of(loss, z, y, request.damping));
+        if request.damping > 0.0 && loss.link() != Link::Identity {
+            // A step could move a row of negligible curvature until it outweighed all others.
+            let mean = values.iter().sum::<f64>() / values.len() as f64;
+            let least = mean * request.damping.powi(2) / outputs as f64;
+            values.iter_mut().for_each(|value| *value = value.max(least));
+        }
+        if !request.excluded.is_empty() {
+            let indices = sample.rows.iter().flat_map(|&row| (0..outputs).map(move |output| (row, output)));
+            let excluded = values.iter_mut().zip(indices).filter(|own| request.excluded.binary_search(&own.1).is_ok());
+            excluded.for_each(|(value, _)| *value = 0.0);
+        }
+        Ok(Self::new(sample, outputs, values))
     }
 
-    /// Makes Gram matrices that stand for all rows.
-    pub fn source<'o>(&'o self, objective: &'o LinearObjective<'_, '_>, precision: Precision) -> GramSource<'o> {
-        GramSource { missing: &self.missing, ..objective.gram_source(precision) }
-    }
-
-    /// The rows of `sample`, where a score and a target have the `curvature` given.
-    pub fn on(
-        objective: &LinearObjective<'_, '_>,
-        sample: Sample,
-        theta: &[f64],
-        curvature: impl Fn(f64, f64) -> f64 + Sync,
-    ) -> Self {
-        let (outputs, count) = (objective.resident.task.outputs(), sample.rows.len());
-        let (scores, values) = objective.at_rows(&sample.rows, theta, curvature);
+    /// The rows of `sample` with these curvatures, for each row and output in turn.
+    pub fn new(sample: Sample, outputs: usize, values: Vec<f64>) -> Self {
+        let mut class_diagonals = Vec::with_capacity(if outputs > 1 { values.len() } else { 0 });
+        for row in values.chunks(outputs).filter(|_| outputs > 1) {
+            // The sum of all but the likeliest class is taken by itself, or it would cancel.
+            let top = crate::problem::vector::position_of_largest(row);
+            let rest: f64 = row.iter().enumerate().filter(|own| own.0 != top).map(|own| own.1).sum();
+            let inverse = (rest + row[top]).max(f64::MIN_POSITIVE).recip();
+            let first = class_diagonals.len();
+            class_diagonals.extend(row.iter().map(|own| own * (1.0 - own * inverse)));
+            class_diagonals[first + top] = row[top] * rest * inverse;
+        }
         let mut means = vec![0.0; outputs];
-        for (values, factor) in values.chunks(outputs).zip(&sample.factors) {
-            crate::problem::vector::add_scaled(&mut means, factor * factor, values);
+        let diagonals = if outputs > 1 { &class_diagonals } else { &values };
+        diagonals
+            .chunks(outputs)
+            .zip(&sample.root_weights)
+            .for_each(|(row, root)| add_scaled(&mut means, root * root, row));
+        let row_means = class_diagonals.chunks(outputs).map(|row| row.iter().sum::<f64>() / outputs as f64).collect();
+        Self { sample, outputs, values, class_diagonals, row_means, means, missed: Vec::new() }
+    }
+
+    /// The mean curvature of all outputs, or 1 if there is none at all.
+    pub(super) fn scale(&self) -> f64 {
+        Some(self.means.iter().sum::<f64>() / self.outputs as f64).filter(|mean| mean.is_normal()).unwrap_or(1.0)
+    }
+
+    fn diagonal(&self, i: usize, output: usize) -> f64 {
+        let diagonals = if self.outputs > 1 { &self.class_diagonals } else { &self.values };
+        diagonals.get(i * self.outputs + output).copied().unwrap_or(1.0)
+    }
+
+    /// The weight of the row at position `i` in the block of one `output`, or in the mean of all blocks.
+    pub(super) fn block_weight(&self, i: usize, output: Option<usize>) -> f64 {
+        match output {
+            None if self.outputs > 1 => self.row_means[i],
+            _ => self.diagonal(i, output.unwrap_or(0)),
         }
-        let probes = (0..count).step_by(count.div_ceil(PROBES).max(1)).collect();
-        Self { sample, outputs, scores, values, means, probes, missing: Vec::new(), least: vec![0.0; outputs] }
     }
 
-    /// The rows, each with its factor times the square root of `weight`, which sees its position.
-    pub fn weighted(&self, mut weight: impl FnMut(usize) -> f64) -> Sample {
-        let factors = self.sample.factors.iter().enumerate().map(|(i, factor)| factor * weight(i).sqrt());
-        let (rows, factors) = self.sample.rows.iter().zip(factors).filter(|&(_, factor)| factor > 0.0).unzip();
-        Sample { rows, factors }
-    }
-
-    /// The sample for the Hessian of one output. Of many rows, it keeps mostly those that matter to that one.
-    pub fn of_output(&self, output: usize, width: usize) -> Sample {
-        let (thins, mut owed) = (self.outputs > 2 && self.sample.rows.len() > 16 * width, 0.5);
-        self.weighted(|i| {
-            let values = &self.values[i * self.outputs..][..self.outputs];
-            let chance = if thins { (0.02 + 2.5 * values[output] / values.iter().sum::<f64>()).min(1.0) } else { 1.0 };
-            owed += chance;
-            if owed >= 1.0 {
-                owed -= 1.0;
-                return values[output].max(self.least[output]) / chance;
+    /// The sample whose Gram matrix is that block, of so many `columns`. Of many rows, it keeps mostly those that matter to it.
+    pub(super) fn block(&self, output: Option<usize>, columns: usize) -> Sample {
+        let is_thinned = output.is_some() && self.outputs > 2 && self.sample.rows.len() > UNTHINNED_ROWS * columns;
+        let mut owed = 0.5;
+        self.sample.reweighted(|i| {
+            let weight = self.block_weight(i, output);
+            if !is_thinned || weight == 0.0 {
+                return weight;
             }
-            0.0
+            let share = weight / (self.block_weight(i, None) * self.outputs as f64);
+            let chance = (LEAST_CHANCE + CHANCE_PER_SHARE * share).min(1.0);
+            owed += chance;
+            if owed < 1.0 {
+                return 0.0;
+            }
+            owed -= 1.0;
+            weight / chance
         })
     }
 
-    /// The sample for the mean of the outputs' Hessians.
-    pub fn of_all(&self) -> Sample {
-        let of_row =
-            |i: usize| self.values[i * self.outputs..].iter().zip(&self.least).map(|(value, least)| value.max(*least));
-        self.weighted(|i| of_row(i).sum::<f64>() / self.outputs as f64)
-    }
-
-    /// Those of the columns, under the curvature of each output.
-    pub fn moments(&self, objective: &LinearObjective<'_, '_>) -> Vec<Moments> {
-        let Sample { rows, factors } = &self.sample;
-        let weight = |i: usize, k: usize| factors[i].powi(2) * self.values[i * self.outputs + k].max(self.least[k]);
-        let weights = matrix_of(rows.len(), self.outputs, weight);
-        Moments::of(objective.resident.cpu.threads, &objective.gather(), rows, weights.as_ref())
-    }
-
-    /// The Hessian of the loss by the variables of `outputs`, which are classes if they are several.
-    pub fn hessian(&self, source: &GramSource<'_>, outputs: Range<usize>) -> Option<Mat<f64>> {
-        if outputs.len() == 1 {
-            return source.gram(&self.of_output(outputs.start, source.size()));
-        }
-        let (size, probabilities) = (source.size(), Vec::from_iter(self.scores.iter().map(|score| score.exp())));
-        let probability = |i: usize, class: usize| probabilities[i * self.outputs + class];
-        let mut hessian = zero_matrix(outputs.len() * size, outputs.len() * size);
-        // Each pair of classes resists the difference of their scores.
-        for (a, b) in outputs.flat_map(|a| (0..a).map(move |b| (a, b))) {
-            let pair = source.gram(&self.weighted(|i| {
-                (probability(i, a) * probability(i, b)).max(self.least[a].min(self.least[b]) / self.outputs as f64)
-            }))?;
+    /// The Hessian of all classes together, given the `gram` matrix of any sample. Each pair of classes
+    /// resists the difference of their scores.
+    pub(super) fn joint_hessian(&self, size: usize, gram: impl Fn(&Sample) -> Result<Mat<f64>>) -> Result<Mat<f64>> {
+        let totals =
+            Vec::from_iter(self.values.chunks(self.outputs).map(|row| row.iter().sum::<f64>().max(NEGLIGIBLE)));
+        let probability = |i: usize, class: usize| self.values[i * self.outputs + class];
+        let mut hessian = zero_matrix(self.outputs * size, self.outputs * size);
+        for (a, b) in (0..self.outputs).flat_map(|a| (0..a).map(move |b| (a, b))) {
+            let pair = gram(&self.sample.reweighted(|i| probability(i, a) * probability(i, b) / totals[i]))?;
             for (row, column, sign) in [(a, a, 1.0), (b, b, 1.0), (a, b, -1.0), (b, a, -1.0)] {
                 let block = hessian.submatrix_mut(row * size, column * size, size, size);
                 faer::zip!(block, &pair).for_each(|faer::unzip!(entry, pair)| *entry += sign * *pair);
             }
         }
-        Some(hessian)
+        Ok(hessian)
     }
 
-    /// The score of `output` on the row at position `i`, as the loss takes it.
-    pub fn score(&self, i: usize, output: usize) -> f64 {
-        self.scores[i * self.outputs + output]
+    /// The moments of the columns under the curvature of each output, or under its mean if they are `shared`.
+    pub(super) fn moments(&self, objective: &LinearObjective<'_, '_>, is_shared: bool) -> Vec<Moments> {
+        let Sample { rows, root_weights } = &self.sample;
+        let weight = |i: usize, k: usize| root_weights[i].powi(2) * self.block_weight(i, (!is_shared).then_some(k));
+        let weights = matrix_of(rows.len(), if is_shared { 1 } else { self.outputs }, weight);
+        objective.resident.engine().moments(&objective.design(), rows, weights.as_ref())
     }
 
-    fn probe_rows(&self) -> Vec<usize> {
-        self.probes.iter().map(|&i| self.sample.rows[i]).collect()
+    /// The features that the sample misses, each with its variance.
+    pub(super) fn missed_features(&self, objective: &LinearObjective<'_, '_>) -> Vec<(usize, f64)> {
+        if self.sample.rows.len() == objective.resident.task.counted_rows() {
+            return Vec::new();
+        }
+        let Sample { rows, root_weights } = &self.sample;
+        let weights = matrix_of(rows.len(), 1, |i, _| root_weights[i].powi(2));
+        let Moments { sums, squares } =
+            objective.resident.engine().moments(&objective.design(), rows, weights.as_ref()).remove(0);
+        let columns = sums.len() - 1;
+        let variances = (0..columns).map(|j| (j, objective.usual_deviation(j).powi(2)));
+        variances
+            .filter(|&(j, variance)| squares[j] - sums[j].powi(2) / squares[columns] < SEEN_FRACTION * variance)
+            .collect()
     }
 
-    /// The share of the curvature that has moved since the sample was drawn.
-    pub fn drift(&self, objective: &LinearObjective<'_, '_>, theta: &[f64], caution: Caution) -> f64 {
-        let (loss, importance) = (objective.resident.task.loss, &objective.resident.survey.importance);
-        let (_, now) =
-            objective.at_rows(&self.probe_rows(), theta, |score, target| loss.curvature(score, target, caution));
-        let (mut moved, mut total) = (0.0, f64::MIN_POSITIVE);
-        for (&i, now) in self.probes.iter().zip(now.chunks(self.outputs)) {
-            let row = self.sample.rows[i];
-            let share =
-                self.sample.factors[i].powi(2) * importance[row].value() / objective.resident.task.data.weight(row);
-            for (now, then) in now.iter().zip(&self.values[i * self.outputs..]) {
-                (moved, total) = (moved + share * (now - then).abs(), total + share * now.max(*then));
+    /// The fraction of the curvature that has changed since the sample was drawn, judged by a few of its rows.
+    pub(super) fn drift(&self, objective: &LinearObjective<'_, '_>, theta: &[f64], damping: f64) -> f64 {
+        let count = self.sample.rows.len();
+        let probes = (0..count).step_by(count.div_ceil((count / ROWS_PER_PROBE).clamp(PROBES.0, PROBES.1)).max(1));
+        let (rows, root_weights) = probes.clone().map(|i| (self.sample.rows[i], self.sample.root_weights[i])).unzip();
+        let sample = Sample { rows, root_weights };
+        let loss = objective.resident.task.loss;
+        let values = objective.at_rows(&sample.rows, theta, |score, target| curvature_of(loss, score, target, damping));
+        let now = Self::new(sample, self.outputs, values);
+        let mut moved = 0.0;
+        let mut total = f64::MIN_POSITIVE;
+        for (probe, i) in probes.enumerate() {
+            let weight = self.sample.root_weights[i].powi(2) * objective.resident.row_size(self.sample.rows[i]);
+            for output in 0..self.outputs {
+                let (then, now) = (self.diagonal(i, output), now.diagonal(probe, output));
+                moved += weight * (now - then).abs();
+                total += weight * now.max(then);
             }
         }
         moved / total
     }
 
-    /// What a `step` does to the score of a typical probe.
-    pub fn reach(&self, objective: &LinearObjective<'_, '_>, step: &[f64]) -> f64 {
-        let mut changes: Vec<f64> =
-            objective.linear_scores(&self.probe_rows(), step).into_iter().map(f64::abs).collect();
-        changes.sort_by(f64::total_cmp);
-        changes[changes.len() / 2]
-    }
-
-    /// The longest of `step`, its half, its quarter, ... that lets no probe's curvature explode.
-    pub fn safe_length(&self, objective: &LinearObjective<'_, '_>, theta: &[f64], step: &[f64]) -> f64 {
-        const GROWTH: f64 = 150.0;
-        let (rows, loss) = (self.probe_rows(), objective.resident.task.loss);
-        let at = |length: f64| {
-            let moved: Vec<f64> = theta.iter().zip(step).map(|(theta, step)| theta + length * step).collect();
-            objective.at_rows(&rows, &moved, |score, target| loss.curvature(score, target, Caution::NONE)).1
-        };
-        let before = at(0.0);
-        let is_safe = |&length: &f64| {
-            at(length).iter().zip(&before).all(|(after, before)| *after <= GROWTH * before.max(self.means[0]))
-        };
-        (0..200).map(|halvings| 0.5_f64.powi(halvings)).find(is_safe).unwrap_or(1.0)
-    }
-
-    /// Looks at every row of the sample, at `theta` and after the next `step`.
-    pub fn audit(&self, objective: &LinearObjective<'_, '_>, theta: &[f64], step: &[f64], caution: Caution) -> Audit {
-        let loss = objective.resident.task.loss;
-        let after = theta.iter().zip(step).map(|(theta, step)| theta + step);
-        let both: Vec<f64> = theta.iter().copied().chain(after).collect();
-        let (_, values) =
-            objective.at_rows(&self.sample.rows, &both, |score, target| loss.curvature(score, target, caution));
-        let (mut is_stale, mut resistance, mut flattening) = (false, 0.0, 0.0);
-        for (i, values) in values.chunks(2 * self.outputs).enumerate() {
-            let (now, after) = values.split_at(self.outputs);
-            for ((&now, &after), &then) in now.iter().zip(after).zip(&self.values[i * self.outputs..]) {
-                is_stale |= then > Audit::STALE * now && then > 1e-12 * self.means[0];
-                // For all but the Huber loss, this is about the change of the score.
-                let change = (after - now) / (after + now).max(f64::MIN_POSITIVE) * 2.0;
-                let weight = self.sample.factors[i].powi(2) * now * change * change;
-                (resistance, flattening) = (resistance + weight, flattening - weight * change);
+    /// Checks a Newton `step` from `theta` against each row, and returns the duality gap that it gives.
+    ///
+    /// The step changes a row's derivative `u` by `v = w δ`, where `w` is the curvature that the row has in the
+    /// Hessian and `δ` the change of its score. The new derivatives cancel the gradient, so they are a dual point.
+    /// Its gap is the sum of each row's Fenchel-Young gap, which is about `v² / 2h` for the row's true
+    /// curvature `h`, as long as `v` is small beside `h`. The Newton decrement counts `w δ² / 2` for that.
+    pub(super) fn audit(&self, objective: &LinearObjective<'_, '_>, theta: &[f64], step: &Step) -> Audit {
+        if objective.is_quadratic() {
+            return Audit::Gaps(step.decreases.clone());
+        }
+        let task = &*objective.resident.task;
+        let outputs = self.outputs;
+        let both = objective.linear_scores(&self.sample.rows, &[theta, &step.direction].concat());
+        let (count, height) = (self.sample.rows.len(), objective.rows_per_job(outputs));
+        let parts = objective.resident.threads().map((0..count).step_by(height), |first| {
+            let mut excess = 0.0;
+            let mut suspects: Vec<ScoreIndex> = Vec::new();
+            let mut scratch = vec![0.0; 2 * outputs];
+            for i in first..count.min(first + height) {
+                let row = self.sample.rows[i];
+                let own = &both[2 * i * outputs..][..2 * outputs];
+                scratch.copy_from_slice(own);
+                let (scores, changes) = scratch.split_at_mut(outputs);
+                objective.complete_scores(row, scores);
+                apply_row_hessian(&self.values[i * outputs..][..outputs], changes);
+                let mut row_excess = -dot(changes, &own[outputs..]);
+                for (output, (&score, &change)) in
+                    scores.iter().zip(&*changes).enumerate().filter(|own| *own.1.1 != 0.0)
+                {
+                    let target = task.target(row, output);
+                    let curvature = curvature_of(task.loss, score, target, 0.0);
+                    if task.loss.stays_quadratic(score, target, curvature, change) {
+                        row_excess += change * change / curvature;
+                    } else {
+                        suspects.push((row, output));
+                    }
+                }
+                excess += self.sample.root_weights[i].powi(2) * row_excess / 2.0;
             }
+            (excess, suspects)
+        });
+        let excess: f64 = parts.iter().map(|part| part.0).sum();
+        match Vec::from_iter(parts.into_iter().flat_map(|part| part.1)) {
+            suspects if suspects.is_empty() => Audit::Gaps(vec![step.decreases[0] + excess.max(0.0)]),
+            suspects => Audit::Infeasible(suspects),
         }
-        Audit { is_stale, is_escaping: flattening > 0.1 * resistance }
     }
-}
-
-pub(super) fn missing_variances(objective: &LinearObjective<'_, '_>, sample: &Sample) -> Vec<(usize, f64)> {
-    let Moments { sums, squares } = objective.moments(sample);
-    let (weight, gains) = (squares[squares.len() - 1], &objective.coordinates.gains);
-    let seen = |j: usize| squares[j] - sums[j] * sums[j] / weight;
-    (0..gains.len() - 1).map(|j| (j, gains[j].powi(2))).filter(|&(j, whole)| seen(j) < whole / 20.0).collect()
-}
-
-/// Whether all rows have the same curvature at `theta`.
-fn is_evenly_curved(task: &Task<'_>, theta: &[f64]) -> bool {
-    let mut slopes = theta.chunks(task.width()).flat_map(|output| &output[..output.len() - 1]);
-    let depends_on_score_alone = task.loss.classifies() || task.loss == Loss::Poisson;
-    task.loss == Loss::Squared
-        || depends_on_score_alone && task.data.offsets.is_none() && slopes.all(|&slope| slope == 0.0)
-}
-
-/// The importance of rows with these `curvatures`. A part of it ignores them: a rare level keeps its
-/// rows in the sample however well they are fitted, or its direction would have no curvature at all.
-fn curved_importance(resident: &Resident<'_>, mut curvatures: Vec<Importance>) -> Vec<Importance> {
-    const CHUNK: usize = 1 << 17;
-    let importance = &resident.survey.importance;
-    let step = importance.len().div_ceil(1 << 16) | 1;
-    let pairs = importance.iter().zip(&curvatures).step_by(step);
-    let (curved, plain) = pairs.fold((0.0, f64::MIN_POSITIVE), |(curved, plain), (importance, curvature)| {
-        (curved + importance.value() * curvature.value(), plain + importance.value())
-    });
-    let mean = (curved / plain).max(Importance(1).value());
-    let factors: [Importance; 256] =
-        std::array::from_fn(|code| Importance::of(0.2 + Importance(code as u8).value() / mean));
-    resident.cpu.threads.map(curvatures.chunks_mut(CHUNK).zip(importance.chunks(CHUNK)), |(curvatures, importance)| {
-        for (entry, importance) in curvatures.iter_mut().zip(importance) {
-            *entry = importance.times(factors[usize::from(entry.0)]);
-        }
-    });
-    curvatures
 }

@@ -1,28 +1,33 @@
 //! What solvers minimise: any differentiable function, and the linear model's J in particular.
 
-mod cholesky;
+mod bounds;
+mod composite;
 mod curvature;
-mod diagonal;
-mod dual;
-mod gram;
+mod factors;
+mod function;
 mod hessian;
+mod ladder;
 mod linear;
-mod preconditioner;
-mod row_space;
+mod proximal;
+mod rank;
+mod refinement;
 mod rows;
-pub(crate) mod sample;
+mod separation;
 
-pub(crate) use cholesky::{factor as cholesky_factor, resolved_curvature};
-pub(crate) use curvature::{Audit, Curvature};
-pub(crate) use dual::RowProducts;
-pub(crate) use gram::GramSource;
-pub(crate) use hessian::{Form, Hessian, Span};
+pub(crate) use composite::{
+    Audit, BatchGradients, Composite, FiniteSum, Hessian, HessianRequest, Noise, Point, Profile, ScoreIndex,
+    SecantPair, Step, Suspicion,
+};
+pub(crate) use curvature::Curvature;
+pub(crate) use function::OwnPreconditioner;
+pub(crate) use hessian::LinearHessian;
+pub(crate) use ladder::expected_passes;
 pub(crate) use linear::{Definition, LinearObjective, Units};
-pub(crate) use preconditioner::{Preconditioner, blind_spot};
-pub(crate) use rows::Batches;
+pub(crate) use rank::null_direction_of_all;
+pub(crate) use refinement::refine;
 
 use crate::Result;
-use crate::problem::{Iterate, Kink, Progress, Steps, StopRule, UpdateRule};
+use crate::problem::{Iterate, L1Term, Progress, Steps, StopRule, UpdateRule};
 
 /// A differentiable function, for [`Trainer::minimize`](crate::Trainer::minimize).
 ///
@@ -84,10 +89,10 @@ fn step_on_host<O: Objective + ?Sized>(
     objective: &mut O,
     at: &mut Iterate,
     update: &UpdateRule,
-    kinks: &[Kink],
+    l1_terms: &[L1Term],
 ) -> Result<Progress> {
     let before = at.clone();
-    update.apply(at.iteration, &mut at.theta, &mut at.velocity, &before.gradient, kinks);
+    update.apply(at.iteration, &mut at.theta, &mut at.velocity, &before.gradient, l1_terms);
     at.value = objective.evaluate(&at.theta, &mut at.gradient)?;
     at.iteration += 1;
     Ok(Progress::between(&before, at))

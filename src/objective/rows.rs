@@ -1,115 +1,99 @@
-//! The linear objective on a few chosen rows, in `f64` on the CPU.
+//! The linear objective on chosen rows.
 
-use faer::MatRef;
+use super::{BatchGradients, FiniteSum, LinearObjective};
+use crate::Result;
+use crate::engine::Design;
 
-use super::{GramSource, LinearObjective};
-use crate::data::Precision;
-use crate::engine::cpu::{Block, Functions, Gather, Moments, Sample};
-use crate::problem::vector::product;
-use crate::problem::{Loss, Task};
+/// The scores in one job for a thread. Their exponentials take long enough to repay waking one.
+const SCORES_PER_JOB: usize = 1 << 12;
+
+/// The rows of mini-batches between two checks for an interruption.
+const ROWS_BETWEEN_CHECKS: usize = 256;
 
 impl LinearObjective<'_, '_> {
-    /// Reads rows in the units that theta multiplies.
-    pub fn gather(&self) -> Gather<'_> {
-        Gather::new(&self.resident.task.data, &self.units, self.resident.cpu.level)
-    }
-
-    /// Makes Gram matrices of those rows.
-    pub fn gram_source(&self, precision: Precision) -> GramSource<'_> {
-        GramSource {
-            cpu: self.resident.cpu,
-            interruption: &self.interruption,
-            gather: self.gather(),
-            basis: None,
-            missing: &[],
-            precision,
-        }
+    /// The rows in the units that theta multiplies.
+    pub fn design(&self) -> Design<'_> {
+        Design::new(&self.resident.task.data, &self.units)
     }
 
     /// For each of `rows`, its product with each output's part of `vectors`.
     pub fn linear_scores(&self, rows: &[usize], vectors: &[f64]) -> Vec<f64> {
-        let mut scores = vec![0.0; rows.len() * vectors.len() / self.coordinates.width()];
-        Functions::new(&self.gather(), vectors).apply(rows, &mut Block::default(), &mut scores);
-        scores
+        self.resident.engine().scores(&self.design(), rows, vectors)
     }
 
-    /// For each of `rows`, each of one or more `thetas`, and each output: the score as the loss takes
-    /// it, and what `function` makes of that and the target.
-    pub fn at_rows(
-        &self,
-        rows: &[usize],
-        thetas: &[f64],
-        function: impl Fn(f64, f64) -> f64 + Sync,
-    ) -> (Vec<f64>, Vec<f64>) {
-        let (task, gather, offsets) = (&*self.resident.task, self.gather(), &self.coordinates.offsets);
-        let functions = Functions::new(&gather, thetas);
-        let (each, height) = (thetas.len() / task.width(), functions.height());
-        let [mut scores, mut values] = [(); 2].map(|()| vec![0.0; rows.len() * each]);
-        let job = (rows.len() / 16).max(4 * height / each.div_ceil(4)).max(16);
-        let jobs = rows.chunks(job).zip(scores.chunks_mut(job * each).zip(values.chunks_mut(job * each)));
-        self.resident.cpu.threads.map(jobs, |(rows, (scores, values))| {
-            let mut block = Block::default();
-            for (rows, scores) in rows.chunks(height).zip(scores.chunks_mut(height * each)) {
-                functions.apply(rows, &mut block, scores);
-            }
-            for (&row, (scores, values)) in rows.iter().zip(scores.chunks_mut(each).zip(values.chunks_mut(each))) {
-                for (scores, values) in scores.chunks_mut(offsets.len()).zip(values.chunks_mut(offsets.len())) {
-                    complete(task, offsets, row, scores);
+    /// Turns the linear `scores` of `row` into those that the loss takes.
+    pub fn complete_scores(&self, row: usize, scores: &mut [f64]) {
+        scores.iter_mut().zip(&self.coordinates.offsets).for_each(|(score, offset)| *score += offset);
+        self.resident.task.complete(row, scores);
+    }
+
+    /// For each of `rows`, each of one or more `thetas`, and each output: a `function` of the score, as the
+    /// loss takes it, and the target.
+    pub fn at_rows(&self, rows: &[usize], thetas: &[f64], function: impl Fn(f64, f64) -> f64 + Sync) -> Vec<f64> {
+        self.at_scores(rows, &mut self.linear_scores(rows, thetas), function)
+    }
+
+    /// The same, given the linear `scores`, which it turns into those that the loss takes.
+    pub fn at_scores(&self, rows: &[usize], scores: &mut [f64], function: impl Fn(f64, f64) -> f64 + Sync) -> Vec<f64> {
+        let task = &*self.resident.task;
+        let per_row = (scores.len() / rows.len().max(1)).max(1);
+        let height = self.rows_per_job(per_row);
+        let mut values = vec![0.0; scores.len()];
+        let jobs =
+            rows.chunks(height).zip(scores.chunks_mut(height * per_row).zip(values.chunks_mut(height * per_row)));
+        self.resident.threads().map(jobs, |(rows, (scores, values))| {
+            for (&row, (scores, values)) in rows.iter().zip(scores.chunks_mut(per_row).zip(values.chunks_mut(per_row)))
+            {
+                for (scores, values) in scores.chunks_mut(task.outputs()).zip(values.chunks_mut(task.outputs())) {
+                    self.complete_scores(row, scores);
                     (0..scores.len()).for_each(|k| values[k] = function(scores[k], task.target(row, k)));
                 }
             }
         });
-        (scores, values)
+        values
     }
 
-    /// Those of the columns of `sample`.
-    pub fn moments(&self, sample: &Sample) -> Moments {
-        let weights = product(&sample.factors, &sample.factors);
-        let weights = MatRef::from_column_major_slice(&weights, sample.rows.len(), 1);
-        Moments::of(self.resident.cpu.threads, &self.gather(), &sample.rows, weights).remove(0)
-    }
-
-    /// Whether the Hessian is the same everywhere.
-    pub fn is_quadratic(&self) -> bool {
-        self.resident.task.loss == Loss::Squared
+    /// The rows that a thread takes at once, if each has so many `scores`.
+    pub(super) fn rows_per_job(&self, scores: usize) -> usize {
+        SCORES_PER_JOB.div_ceil(scores)
     }
 }
 
-/// Gradients of the loss on batches of rows.
-pub(crate) struct Batches<'o> {
-    task: &'o Task<'o>,
-    offsets: &'o [f64],
-    gather: Gather<'o>,
-    block: Block<f64>,
-    scores: Vec<f64>,
-}
-
-impl<'o> Batches<'o> {
-    pub fn new(objective: &'o LinearObjective<'_, '_>) -> Self {
-        let (task, offsets) = (&*objective.resident.task, &objective.coordinates.offsets);
-        Self { task, offsets, gather: objective.gather(), block: Block::default(), scores: Vec::new() }
+impl FiniteSum for LinearObjective<'_, '_> {
+    fn rows(&self) -> usize {
+        self.resident.task.data.rows()
     }
 
-    /// Fills `gradients` with `share` of the gradient of the loss summed over `rows`, at each of one or more `thetas`.
-    pub fn gradients(&mut self, rows: &[usize], thetas: &[f64], share: f64, gradients: &mut [f64]) {
-        let (task, each) = (self.task, thetas.len() / self.task.width());
-        self.scores.resize(rows.len() * each, 0.0);
-        let functions = Functions::new(&self.gather, thetas);
-        functions.apply(rows, &mut self.block, &mut self.scores);
-        for (&row, scores) in rows.iter().zip(self.scores.chunks_mut(each)) {
-            for scores in scores.chunks_mut(task.outputs()) {
-                complete(task, self.offsets, row, scores);
-                for (output, score) in scores.iter_mut().enumerate() {
-                    let (weight, terms) = (task.data.weight(row), task.loss.terms(*score, task.target(row, output)));
-                    *score = if weight > 0.0 { share * weight * terms.derivative } else { 0.0 };
+    fn ridges(&self) -> &[f64] {
+        &self.coordinates.penalties
+    }
+
+    fn with_batch_gradients(&mut self, epoch: &mut dyn FnMut(BatchGradients<'_>) -> Result<()>) -> Result<()> {
+        self.resident.count_pass();
+        let task = &*self.resident.task;
+        let mut products = self.resident.engine().batch_products(&self.design());
+        let mut unchecked_rows = 0;
+        epoch(&mut |rows, thetas, gradients| {
+            let mut to_derivatives = |scores: &mut [f64]| {
+                for (&row, scores) in rows.iter().zip(scores.chunks_mut(thetas.len() / task.width())) {
+                    let weight = task.data.weight(row);
+                    for scores in scores.chunks_mut(task.outputs()) {
+                        self.complete_scores(row, scores);
+                        for (output, score) in scores.iter_mut().enumerate() {
+                            let derivative = task.loss.terms(*score, task.target(row, output)).derivative;
+                            *score = if weight > 0.0 { weight * derivative } else { 0.0 };
+                        }
+                    }
                 }
+            };
+            products(rows, thetas, &mut to_derivatives, gradients);
+            self.coordinates.clear_inactive(gradients);
+            unchecked_rows += rows.len();
+            if unchecked_rows < ROWS_BETWEEN_CHECKS {
+                return Ok(());
             }
-        }
-        functions.gradients(rows, &self.block, &self.scores, gradients);
+            unchecked_rows = 0;
+            self.interruption.check()
+        })
     }
-}
-
-fn complete(task: &Task<'_>, offsets: &[f64], row: usize, scores: &mut [f64]) {
-    scores.iter_mut().zip(offsets).for_each(|(score, offset)| *score += offset);
-    task.complete(row, scores);
 }

@@ -53,20 +53,6 @@ pub(crate) struct Terms<L> {
     pub curvature: L,
 }
 
-/// How far a step distrusts the curvature at its start.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Caution {
-    /// How far it moves a typical score. That matters only to the Huber loss, whose curvature jumps.
-    pub blur: f64,
-    /// No row asks for more than a step of its score by the inverse of this or, for the Huber loss,
-    /// by that many times its error. Rows that are far off have a slope and next to no curvature.
-    pub damping: f64,
-}
-
-impl Caution {
-    pub const NONE: Self = Self { blur: 0.0, damping: 0.0 };
-}
-
 impl Loss {
     /// Every loss, with its usual parameter.
     pub const ALL: [Self; 7] = [
@@ -217,14 +203,18 @@ impl Loss {
         }
     }
 
-    /// The second derivative, raised as far as `caution` asks.
-    pub(crate) fn curvature(self, score: f64, target: f64, Caution { blur, damping }: Caution) -> f64 {
+    /// The second derivative by the score, which for the Huber loss is 0 on the linear parts.
+    pub(crate) fn curvature(self, score: f64, target: f64) -> f64 {
+        self.damped_curvature(score, target, 0.0)
+    }
+
+    /// The second derivative under Levenberg-Marquardt `damping`, from 0 to 1. A row that is far from its
+    /// target has a slope and next to no curvature, so it asks for a huge step. Damped, it asks to move
+    /// its score by at most `1 / damping`, or for the Huber loss by that many times its residual.
+    pub(crate) fn damped_curvature(self, score: f64, target: f64, damping: f64) -> f64 {
         match self {
-            Self::Huber { delta } if (score - target).abs() <= delta.max(blur) => delta / delta.max(blur),
-            Self::Huber { delta } => {
-                let distance = (score - target).abs();
-                delta / distance * damping.max(blur / distance / 2.0)
-            }
+            Self::Huber { delta } if (score - target).abs() <= delta => 1.0,
+            Self::Huber { delta } => damping * delta / (score - target).abs(),
             _ => {
                 let terms = self.terms(score, target);
                 terms.curvature.max(damping * terms.derivative.abs())
@@ -232,9 +222,31 @@ impl Loss {
         }
     }
 
+    /// Whether the derivative can change by `change` while the curvature stays within a factor of 2 of what it is.
+    pub(crate) fn stays_quadratic(self, score: f64, target: f64, curvature: f64, change: f64) -> bool {
+        match self {
+            Self::Squared => true,
+            Self::Huber { delta } => change == 0.0 || curvature > 0.0 && (score - target + change).abs() <= delta,
+            _ => {
+                // The third derivative is at most this many times the second.
+                let growth = self.power().map_or(1.0, |power| (2.0 - power).abs().max((1.0 - power).abs()));
+                growth * change.abs() <= curvature / 2.0
+            }
+        }
+    }
+
+    /// The direction in which the score can go for ever with a loss that keeps falling, or 0 if there is none.
+    pub(crate) fn recession(self, target: f64) -> f64 {
+        match self.link() {
+            Link::Logit | Link::Softmax => 2.0 * target - 1.0,
+            Link::Log if target == 0.0 => -1.0,
+            Link::Log | Link::Identity => 0.0,
+        }
+    }
+
     /// The curvature that the model itself expects at `score`: Fisher's information.
     pub(crate) fn information(self, score: f64, target: f64) -> f64 {
-        self.power().map_or_else(|| self.curvature(score, target, Caution::NONE), |power| ((2.0 - power) * score).exp())
+        self.power().map_or_else(|| self.curvature(score, target), |power| ((2.0 - power) * score).exp())
     }
 
     /// Whether the mean of a target settles its variance, so that no dispersion is estimated.

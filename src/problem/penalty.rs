@@ -15,17 +15,26 @@ impl Penalty {
     }
 }
 
-/// What one variable costs for each unit above and below 0. `shaders/descent.wgsl` has the GPU's copy.
+/// The l1 penalty and the sign constraint of one variable: what it costs for each unit above and below 0.
+/// `shaders/descent.wgsl` has the GPU's copy.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(crate) struct Kink {
+pub(crate) struct L1Term {
     pub above: f64,
     /// Infinite if the variable may not be negative.
     pub below: f64,
 }
 
-impl Kink {
+impl L1Term {
     /// Keeps a variable at 0.
     pub const HELD: Self = Self { above: f64::MAX, below: f64::MAX };
+
+    /// This term for an l1 penalty that is `factor` times as large. A sign constraint stays.
+    pub fn times(self, factor: f64) -> Self {
+        Self {
+            above: factor * self.above,
+            below: if self.below.is_finite() { factor * self.below } else { self.below },
+        }
+    }
 
     pub fn is_smooth(self) -> bool {
         self.below == 0.0
@@ -48,6 +57,12 @@ impl Kink {
             ..0.0 => smooth - self.below,
             _ => smooth + self.above,
         }
+    }
+
+    /// For a variable at 0 where the smooth part has this `slope`: by how much that exceeds what the term
+    /// can hold. It is negative where the KKT conditions hold with room to spare.
+    pub fn violation(self, slope: f64) -> f64 {
+        (-slope - self.above).max(slope - self.below)
     }
 
     /// The proximal step: the minimum of `(theta - free)² / (2 rate)` plus the value.

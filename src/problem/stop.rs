@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use super::Iterate;
 use super::vector::{difference, dot, norm};
+use crate::{Error, Result};
 
 /// What the stop rules and the observer see of one iteration.
 #[derive(Clone, Debug)]
@@ -110,6 +111,11 @@ pub(crate) struct Interruption(pub Option<Arc<dyn Fn() -> bool + Send + Sync>>);
 impl Interruption {
     pub fn is_set(&self) -> bool {
         self.0.as_ref().is_some_and(|check| check())
+    }
+
+    /// Fails with [`Error::Interrupted`] if it is set.
+    pub fn check(&self) -> Result<()> {
+        if self.is_set() { Err(Error::Interrupted) } else { Ok(()) }
     }
 
     pub fn flow(&self) -> ControlFlow<()> {

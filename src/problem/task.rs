@@ -17,14 +17,14 @@ pub(crate) struct Task<'a> {
     /// What a 1 of that loss is in the data's own units.
     pub loss_unit: f64,
     /// If the rows are only a sample of those that the engines hold elsewhere: what is known of all.
-    pub whole: Option<Whole>,
+    pub global: Option<GlobalStatistics>,
     target_centres: Vec<f64>,
     target_scale: f64,
     offset_centre: f64,
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Whole {
+pub(crate) struct GlobalStatistics {
     /// The rows that have weight, their total weight, and the least share of it that one has.
     pub rows: usize,
     pub weight: f64,
@@ -56,10 +56,12 @@ impl<'a> Task<'a> {
         // Centres are rounded to the stored type, so that a kernel subtracts exactly these.
         let round = |&mean: &f64| if data.x.precision() == Precision::F32 { f64::from(mean as f32) } else { mean };
         let scales = statistics.deviations.iter().zip(&statistics.means).map(|(&sd, &mean)| scale(sd, mean)).collect();
-        let units =
-            Scaling { centres: statistics.means.iter().map(round).collect(), scales, score_centres, score_scale };
+        let mut centres: Vec<f64> = statistics.means.iter().map(round).collect();
+        // Subtracting a mean that lies far from most values would cost them their digits.
+        statistics.outlying.iter().for_each(|outlying| centres[outlying.column] = outlying.median);
+        let units = Scaling { centres, scales, score_centres, score_scale };
         let (loss, loss_unit) = loss.in_units(target_scale);
-        Self { data, loss, units, loss_unit, whole: None, target_centres, target_scale, offset_centre }
+        Self { data, loss, units, loss_unit, global: None, target_centres, target_scale, offset_centre }
     }
 
     /// A seeded problem with weights, for checking a kernel of this shape against the reference.
@@ -83,7 +85,7 @@ impl<'a> Task<'a> {
             loss,
             units,
             loss_unit: 1.0,
-            whole: None,
+            global: None,
             target_centres: vec![0.0; targets],
             target_scale: 1.0,
             offset_centre: 0.0,
@@ -108,6 +110,16 @@ impl<'a> Task<'a> {
         self.units.score_centres.len()
     }
 
+    /// Whether the Hessian is the same everywhere.
+    pub fn is_quadratic(&self) -> bool {
+        self.loss == Loss::Squared
+    }
+
+    /// The outputs that have a Hessian of their own. Several targets share one.
+    pub fn hessian_outputs(&self) -> usize {
+        if self.is_quadratic() { 1 } else { self.outputs() }
+    }
+
     /// What a learning rate in the data's own units is multiplied by in these.
     pub fn rate_unit(&self) -> f64 {
         if self.loss.link() == Link::Identity { 1.0 } else { self.loss_unit }
@@ -116,12 +128,19 @@ impl<'a> Task<'a> {
     /// The task of the rows that are here, as if there were no others.
     pub fn alone(&self) -> Task<'_> {
         let (units, target_centres) = (self.units.clone(), self.target_centres.clone());
-        Task { data: self.data.view(), whole: None, units, target_centres, ..*self }
+        Task { data: self.data.view(), global: None, units, target_centres, ..*self }
+    }
+
+    /// The smallest fraction of the total weight that a row with weight has.
+    pub fn least_share(&self) -> f64 {
+        let weights = (0..self.data.rows()).map(|row| self.data.weight(row)).filter(|&weight| weight > 0.0);
+        let least = || if self.data.is_weighted() { weights.fold(f64::MAX, f64::min) } else { 1.0 };
+        self.global.map_or_else(|| least() / self.data.rows() as f64, |global| global.least_share)
     }
 
     /// The rows whose weight is above 0.
     pub fn counted_rows(&self) -> usize {
-        self.whole.map_or(self.data.counted_rows(), |whole| whole.rows)
+        self.global.map_or(self.data.counted_rows(), |global| global.rows)
     }
 
     /// The parameters of one output.

@@ -1,6 +1,6 @@
 //! The update of gradient descent. `shaders/update.wgsl` is the GPU's copy.
 
-use super::Kink;
+use super::L1Term;
 
 /// A point on a solver's path.
 #[derive(Debug)]
@@ -34,23 +34,24 @@ pub struct UpdateRule {
 
 impl UpdateRule {
     /// Moves every parameter at once, along a `gradient` that was taken before any of them moved.
-    /// With `kinks` and no momentum, this is the proximal gradient step.
+    /// With `l1_terms` and no momentum, this is the proximal gradient step.
     pub(crate) fn apply(
         &self,
         iteration: usize,
         theta: &mut [f64],
         velocity: &mut [f64],
         gradient: &[f64],
-        kinks: &[Kink],
+        l1_terms: &[L1Term],
     ) {
-        let (rate, mut kinks) = (self.learning_rate / (1.0 + self.decay * iteration as f64), kinks.iter().cycle());
+        let (rate, mut l1_terms) =
+            (self.learning_rate / (1.0 + self.decay * iteration as f64), l1_terms.iter().cycle());
         for ((theta, velocity), gradient) in theta.iter_mut().zip(velocity).zip(gradient) {
             let old = *theta;
             *velocity = self.momentum * *velocity + gradient;
             *theta -= rate * (gradient + self.momentum * *velocity);
             // Beyond 0 the penalty pulls the other way, which the gradient did not know.
-            if let Some(kink) = kinks.next().filter(|kink| !kink.is_smooth() && old != 0.0 && old * *theta <= 0.0) {
-                *theta = old.signum() * (old.signum() * *theta + rate * (kink.above + kink.below)).min(0.0) + 0.0;
+            if let Some(term) = l1_terms.next().filter(|term| !term.is_smooth() && old != 0.0 && old * *theta <= 0.0) {
+                *theta = old.signum() * (old.signum() * *theta + rate * (term.above + term.below)).min(0.0) + 0.0;
                 *velocity = 0.0;
             }
         }

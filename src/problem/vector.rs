@@ -55,6 +55,20 @@ pub(crate) fn sum<A: Copy + Sync>(a: &[A], b: &[f64], term: impl Fn(A, f64) -> f
     Threads::map_on_lent(a[..length].chunks(PIECE).zip(b[..length].chunks(PIECE)), of_piece).iter().sum()
 }
 
+/// The sum of `term` over the elements of several `sources`, as far as the first goes.
+#[inline(always)]
+pub(crate) fn sum_of<const N: usize>(sources: [&[f64]; N], term: impl Fn([f64; N]) -> f64 + Sync) -> f64 {
+    /// The terms are formed in runs that stay in the first-level cache.
+    const RUN: usize = 1024;
+    let mut terms = vec![0.0; sources[0].len().min(RUN)];
+    let of_run = |first: usize| {
+        let terms = &mut terms[..RUN.min(sources[0].len() - first)];
+        assign(terms, sources.map(|source| &source[first..]), |_, elements| term(elements));
+        sum(terms, terms, |term, _| term)
+    };
+    (0..sources[0].len()).step_by(RUN).map(of_run).sum()
+}
+
 pub(crate) fn from_fn(length: usize, entry: impl Fn(usize) -> f64 + Sync) -> Vec<f64> {
     let mut vector = zeros(length);
     update(&mut vector, |own, piece| own.zip(piece).for_each(|(at, out)| *out = entry(at)));
@@ -101,6 +115,11 @@ pub(crate) fn dot(a: &[f64], b: &[f64]) -> f64 {
 
 pub(crate) fn norm(a: &[f64]) -> f64 {
     dot(a, a).sqrt()
+}
+
+/// The position of the first of the largest entries.
+pub(crate) fn position_of_largest(a: &[f64]) -> usize {
+    (1..a.len()).fold(0, |best, at| if a[at] > a[best] { at } else { best })
 }
 
 /// `a += factor * b`, as far as the shorter goes.

@@ -1,26 +1,21 @@
 //! The solvers: one driver loop, and one file for each method of taking a step.
 
-mod accuracy;
+mod convergence;
 mod gradient_descent;
-mod lasso;
-mod lbfgs;
-mod least_squares;
 mod line_search;
 mod memory;
 mod minibatch;
-mod newton;
-mod pace;
+mod quasi_newton;
+mod schedule;
 pub(crate) mod step_size;
+mod steps;
 
 use std::ops::ControlFlow;
 
-pub(crate) use accuracy::Accuracy;
+pub(crate) use convergence::Accuracy;
 pub(crate) use gradient_descent::GradientDescent;
-pub(crate) use lasso::Lasso;
-pub(crate) use lbfgs::Lbfgs;
-pub(crate) use least_squares::LeastSquares;
 pub(crate) use minibatch::MiniBatch;
-pub(crate) use newton::Newton;
+pub(crate) use quasi_newton::QuasiNewton;
 
 use crate::Result;
 use crate::problem::{Iterate, Progress, Steps, Stop, StopRule};

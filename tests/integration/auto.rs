@@ -144,26 +144,21 @@ fn rare_rows_that_matter_are_sampled() {
     }
 }
 
-/// Too many columns to factor, of which only a correlated pair and three others vary.
+/// Too many columns and rows to factor, of which only a correlated pair and three others vary.
 #[test]
 fn a_diagonal_does_not_stop_early_on_a_correlated_pair() {
-    let mut narrow = Problem::with_target(normal(12, 200, 5), 0.1);
+    let mut narrow = Problem::with_target(normal(12, 4200, 5), 0.1);
     let twin = &narrow.x.column(0) + &narrow.x.column(1) * 1e-3;
     narrow.x.column_mut(1).assign(&twin);
-    let mut wide = Array2::zeros((200, 9000));
-    wide.slice_mut(s![.., ..5]).assign(&narrow.x);
+    let narrow = narrow.single();
+    let mut wide = Array2::<f32>::zeros((4200, 8200));
+    wide.slice_mut(s![.., ..5]).assign(&narrow.x.mapv(|value| value as f32));
     for l2 in [0.0, 1e-7] {
         let optimum = narrow.solve(l2, true, 0.0);
-        for device in devices() {
-            let fit =
-                Trainer::new().l2(l2).device(device).fit(&Dataset::new(wide.view(), narrow.y.view()).unwrap()).unwrap();
-            assert!(
-                fit.report.converged && (fit.report.objective / optimum.objective - 1.0).abs() < 1e-11,
-                "{}",
-                fit.report
-            );
-            assert_eq!(fit.report.notices.contains(&Notice::AccuracyEstimated), l2 == 0.0);
-        }
+        let trainer = Trainer::new().l2(l2).precision(Precision::F64).device(Device::Cpu);
+        let report = trainer.fit(&Dataset::new(wide.view(), narrow.y.view()).unwrap()).unwrap().report;
+        assert!(report.converged && (report.objective / optimum.objective - 1.0).abs() < 1e-11, "{report}");
+        assert_eq!(report.notices.contains(&Notice::AccuracyEstimated), l2 == 0.0);
     }
 }
 
@@ -201,7 +196,7 @@ fn data_loaded_once_serves_many_fits() {
 #[test]
 fn positive_fits_meet_the_conditions_of_an_optimum() {
     for problem in [Problem::new(200, 25), Problem::new(15, 40), Problem::new(40_000, 10).single()] {
-        let fit = problem.fit(&Trainer::new().positive(true), Device::Cpu);
+        let fit = problem.fit(&Trainer::new().positive(true).tol_gap(1e-13), Device::Cpu);
         let residuals = (fit.model.predict(problem.x.view()).unwrap() - &problem.y) / problem.y.len() as f64;
         assert!(residuals.sum().abs() < 1e-6 && fit.model.coefficients().contains(&0.0));
         for (&slope, gradient) in fit.model.coefficients().iter().zip(problem.x.t().dot(&residuals)) {

@@ -64,3 +64,12 @@ fn one_huge_index_costs_what_a_small_one_does() {
     let said = run_in_little_memory(&folder, "train twins").1;
     assert!(said.contains("\"1\", \"60000000\" are collinear"), "{said}");
 }
+
+#[test]
+fn fifty_folds_do_not_hold_fifty_gram_matrices() {
+    let folder = Folder::new();
+    ndarray_npy::write_npy(folder.path("data.npy"), &crate::support::normal(1, 1500, 701)).unwrap();
+    let printed =
+        run_in_little_memory(&folder, "train data.npy --target c701 --cv 50 --l2 0.1,1 --device cpu --json").0;
+    assert_eq!(serde_json::from_str::<serde_json::Value>(&printed).unwrap()["cv"]["folds"], 50);
+}

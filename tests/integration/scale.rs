@@ -28,7 +28,8 @@ fn the_cpu_takes_the_rows_that_do_not_fit_on_the_gpu() {
 
         let nothing_fits = problem.fit(&trainer.clone().max_gpu_memory(1), Device::Gpu);
         assert_eq!(nothing_fits.report.device.kind, DeviceKind::Cpu);
-        let searched = |trainer: Trainer, device| problem.fit(&trainer.cv(Search::l2(2)), device).report.penalty;
+        let searched =
+            |trainer: Trainer, device| problem.fit(&trainer.tol_gap(1e-9).cv(Search::l2(2)), device).report.penalty;
         assert_eq!(searched(trainer.clone().max_gpu_memory(400_000), Device::Gpu), searched(trainer, Device::Cpu));
     }
     let printed = files().run("train x.npy --target-file y.npy --device gpu --max-gpu-memory 500K").0;

@@ -75,3 +75,57 @@ fn one_stray_label_does_not_decide_the_penalty() {
     let found = report.cross_validation.unwrap();
     assert!(report.penalty.l2 < 0.05 && found.points.iter().all(|point| point.loss < 1.0), "{found:?}");
 }
+
+/// The path of `penalties` on the first three quarters of the rows of `problem`.
+fn one_path(problem: &Problem, trainer: &Trainer, penalties: Vec<Penalty>) -> Vec<downslope::PathFit> {
+    let (train, test) = (0..problem.y.len()).partition(|&row| 4 * row < 3 * problem.y.len());
+    let data = problem.dataset();
+    let path = Path { penalties, against_sum: false };
+    trainer.fit_paths(&mut trainer.load(&data).unwrap(), &[Split { train, test }], &path).unwrap().remove(0)
+}
+
+#[test]
+fn a_ridge_that_follows_an_unpenalised_fit_leaves_its_subspace() {
+    for loss in [Loss::Squared, Loss::Logistic, Loss::Poisson] {
+        let mut base = Problem::new(400, 2);
+        let tenfold = &base.x.column(0) * 10.0;
+        base.x.column_mut(1).assign(&tenfold);
+        let penalties = [0.0, 0.01].map(|l2| Penalty { l1: 0.0, l2 }).into();
+        let fits = one_path(&drawn(base, loss, 1, 1.0, 0.0), &Trainer::new().loss(loss), penalties);
+        // Of all equally good slopes, the ridge takes those in proportion to the columns.
+        assert_relative_eq!(fits[1].parameters[1], 10.0 * fits[1].parameters[0], max_relative = 1e-8);
+        assert_relative_eq!(fits[0].parameters[0], 10.0 * fits[0].parameters[1], max_relative = 1e-8);
+    }
+}
+
+#[test]
+fn the_largest_l1_is_the_least_that_leaves_no_slope_whatever_the_best_intercept() {
+    for loss in [Loss::Huber { delta: 0.1 }, Loss::Logistic, Loss::Gamma, Loss::Tweedie { power: 1.5 }] {
+        let mut problem = drawn(Problem::new(500, 4), loss, 1, 1.0, 0.0);
+        if matches!(loss, Loss::Huber { .. }) {
+            problem.y.mapv_inplace(|value| value.abs().powi(2));
+        }
+        let offsets = 2.0 * &problem.x.column(0) - problem.x.column(1).pow2();
+        let data = problem.dataset().with_offsets(offsets).unwrap();
+        let trainer = Trainer::new().loss(loss);
+        let largest = trainer.largest_l1(&mut trainer.load(&data).unwrap()).unwrap();
+        let has_slope = |l1: f64| trainer.clone().l1(l1).fit(&data).unwrap().model.coefficients() != [0.0; 4];
+        assert!(has_slope(0.999 * largest) && !has_slope(1.001 * largest), "{loss}");
+    }
+}
+
+#[test]
+fn a_search_of_f64_data_stays_on_the_gpu() {
+    let Some(device) = crate::support::gpu() else { return };
+    let problem = drawn(Problem::new(30_000, 10), Loss::Logistic, 1, 1.0, 0.0);
+    let report = problem.fit(&Trainer::new().loss(Loss::Logistic).cv(Search::l2(3)), device).report;
+    assert!(3 * report.gpu_passes > 2 * report.passes, "{report}");
+}
+
+#[test]
+fn folds_with_nothing_to_test_are_skipped() {
+    let y = ndarray::array![0.0, 0.0, 0.0, 1.0, 2.0, 3.0, 4.0, 5.0];
+    let problem = Problem { y, ..Problem::new(8, 2) };
+    let fit = problem.fit(&Trainer::new().loss(Loss::Multinomial).cv(Search::l2(5)), Device::Cpu);
+    assert_eq!(fit.report.cross_validation.unwrap().folds, 3);
+}

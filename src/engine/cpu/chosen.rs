@@ -9,7 +9,7 @@ use crate::data::with_sparse;
 use crate::problem::vector::add_scaled;
 
 /// Linear functions of the rows that a [`Gather`] reads.
-pub(crate) struct Functions<'g> {
+pub(super) struct Functions<'g> {
     gather: &'g Gather<'g>,
     vectors: MatRef<'g, f64>,
     sparse: Option<Slopes>,

@@ -54,7 +54,7 @@ impl<S: Simd> Doubled<S> {
 }
 
 /// The sums of the squared loss in `units`, for a `model` in the data's own units.
-pub(crate) fn doubled_sums(cpu: Cpu, data: &Dataset<'_>, units: &Scaling, model: &[f64]) -> Sums {
+pub(super) fn doubled_sums(cpu: Cpu, data: &Dataset<'_>, units: &Scaling, model: &[f64]) -> Sums {
     let mut sums = Sums { losses: Vec::new(), gradient: Vec::new(), weight: data.rows() as f64 };
     let x = data.x.to_dense();
     for (y, model) in data.y.iter().zip(model.chunks(data.columns() + 1)) {

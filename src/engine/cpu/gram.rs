@@ -6,37 +6,11 @@ use faer::{Accum, Mat, MatRef, Par};
 
 use super::{Block, Cpu, Gather};
 use crate::data::{Centring, Real, SparseRows, with_sparse, zero_matrix};
-
-/// Rows that stand for the whole data set.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Sample {
-    pub rows: Vec<usize>,
-    /// The square root of the share of the total weight that each row stands for.
-    pub factors: Vec<f64>,
-}
-
-impl Sample {
-    pub fn whole(&self) -> Run<'_> {
-        Run { rows: &self.rows, factors: &self.factors }
-    }
-}
-
-/// Consecutive rows of a [`Sample`].
-#[derive(Clone, Copy)]
-pub(crate) struct Run<'s> {
-    pub rows: &'s [usize],
-    pub factors: &'s [f64],
-}
-
-impl Run<'_> {
-    pub fn chunks(self, size: usize) -> impl Iterator<Item = Self> {
-        self.rows.chunks(size).zip(self.factors.chunks(size)).map(|(rows, factors)| Self { rows, factors })
-    }
-}
+use crate::engine::sample::{Run, Sample};
 
 /// The lower triangle of `B'B`, where `B` holds the sample's rows as a [`Block`] does, times any `basis`.
 /// A wide one takes long, and is given up if `interrupted` says so.
-pub(crate) fn gram<A: Real + RealField>(
+pub(super) fn gram<A: Real + RealField>(
     cpu: Cpu,
     gather: &Gather<'_>,
     sample: &Sample,
@@ -62,29 +36,35 @@ pub(crate) fn gram<A: Real + RealField>(
     let mut total = zero_matrix::<A>(size, size);
 
     // Threads take rows and keep a sum each while those sums are small; after that they share one.
-    let parts = ((8 << 20) / (size * size * size_of::<A>())).min(count / (2 * BLOCK_ROWS)).min(32);
+    let parts = ((8 << 20) / (size * size * size_of::<A>()).max(1)).min(count / (2 * BLOCK_ROWS)).min(32);
     if parts >= 4 {
-        let sums = cpu.threads.map(sample.whole().chunks(count.div_ceil(parts)), |share| {
-            let (mut sum, mut block) = (zero_matrix(size, size), Block::default());
-            for Run { rows, factors } in share.chunks(BLOCK_ROWS) {
-                gather.fill(rows, factors, &mut block);
-                accumulate(&mut sum, &block, Par::Seq);
+        // Enough arithmetic between checks for an interruption that threads seldom wait for each other.
+        const FLOPS_BETWEEN_CHECKS: usize = 1 << 34;
+        let mut sums = Vec::from_iter((0..parts).map(|_| (zero_matrix(size, size), Block::default())));
+        for round in sample.whole().chunks(FLOPS_BETWEEN_CHECKS / (size * gather.width()).max(1 << 12)) {
+            if interrupted() {
+                return None;
             }
-            sum
-        });
-        sums.into_iter().for_each(|sum| total += sum);
+            cpu.threads.map(round.chunks(round.rows.len().div_ceil(parts)).zip(&mut sums), |(share, (sum, block))| {
+                for Run { rows, root_weights } in share.chunks(BLOCK_ROWS) {
+                    gather.fill(rows, root_weights, block);
+                    accumulate(sum, block, Par::Seq);
+                }
+            });
+        }
+        sums.into_iter().for_each(|(sum, _)| total += sum);
         return Some(total);
     }
     let mut blocks: [Block<A>; 4] = Default::default();
     for share in sample.whole().chunks(blocks.len() * BLOCK_ROWS) {
-        if interrupted() {
-            return None;
-        }
         let jobs = share.chunks(BLOCK_ROWS).zip(&mut blocks);
-        let filled = cpu.threads.map(jobs, |(run, block)| gather.fill(run.rows, run.factors, block)).len();
-        cpu.threads.linear_algebra(share.rows.len() * size * size, |par| {
-            blocks[..filled].iter().for_each(|block| accumulate(&mut total, block, par));
-        });
+        let filled = cpu.threads.map(jobs, |(run, block)| gather.fill(run.rows, run.root_weights, block)).len();
+        for block in &blocks[..filled] {
+            if interrupted() {
+                return None;
+            }
+            cpu.threads.linear_algebra(share.rows.len() * size * size, |par| accumulate(&mut total, block, par));
+        }
     }
     Some(total)
 }
@@ -102,7 +82,7 @@ fn of_sparse_rows<A: Real + RealField>(
     let shares = cpu.threads.map(0..jobs, |job| {
         let mut columns = Vec::from_iter((0..size).map(|j| vec![0.0; if j % jobs == job { size - j } else { 0 }]));
         let mut entries = Vec::new();
-        with_sparse!(data.x, centring, source => for (&row, factor) in sample.rows.iter().zip(&sample.factors) {
+        with_sparse!(data.x, centring, source => for (&row, factor) in sample.rows.iter().zip(&sample.root_weights) {
             entries.clear();
             entries.extend(source.row(row).map(|(j, value)| (usize::from(positions[j]), value)).filter(|entry| entry.0 < ones));
             entries.sort_unstable_by_key(|entry| entry.0);

@@ -6,17 +6,12 @@ use faer::{Accum, MatMut, MatRef, Par};
 use super::chosen::clear_upper_halves;
 use super::{Block, Gather, sparse};
 use crate::data::{Centring, with_sparse};
+use crate::engine::Moments;
 use crate::threads::Threads;
-
-/// The last column is the intercept's.
-pub(crate) struct Moments {
-    pub sums: Vec<f64>,
-    pub squares: Vec<f64>,
-}
 
 impl Moments {
     /// Those of `rows` under each column of `weights`.
-    pub fn of(threads: Threads, gather: &Gather<'_>, rows: &[usize], weights: MatRef<'_, f64>) -> Vec<Self> {
+    pub(super) fn of(threads: Threads, gather: &Gather<'_>, rows: &[usize], weights: MatRef<'_, f64>) -> Vec<Self> {
         let Some(centring) = &gather.centring else { return Self::of_dense(threads, gather, rows, weights) };
         let of_column = |k| {
             Self::of_sparse(

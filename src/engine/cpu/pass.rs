@@ -12,13 +12,13 @@ use super::residuals::Residuals;
 use super::{Chunks, Cpu, Importance, prefetch_targets, sparse};
 use crate::Result;
 use crate::data::{Dense, Precision, Real, Scaling, Values};
-use crate::engine::{Engine, Sums};
+use crate::engine::{PassEngine, Sums};
 use crate::problem::{Loss, Task};
 
 /// Reads the caller's matrix in place.
 #[derive(Clone)]
 pub(crate) struct CpuEngine {
-    cpu: Cpu,
+    pub(super) cpu: Cpu,
     /// The type of the arithmetic. It is never narrower than the data.
     precision: Precision,
     /// Its share of the rows, if not all of them.
@@ -115,7 +115,7 @@ fn many<S: Simd, T: Real, A: Real + RealField>(
     residuals.finish(products.finish())
 }
 
-impl Engine for CpuEngine {
+impl PassEngine for CpuEngine {
     fn sums(&mut self, task: &Task<'_>, parameters: &[f64]) -> Result<Sums> {
         let (x, rows) = (&task.data.x, self.rows(task));
         self.curvatures.resize(if task.loss == Loss::Squared { 0 } else { rows.len() }, Importance::default());

@@ -6,6 +6,7 @@ use fearless_simd::{dispatch, prelude::*};
 
 use super::kernels::{ColumnSums, Columns, lanes, load, splat};
 use super::panel::{MAX_HEIGHT, MAX_LANES, Panels};
+use super::pilot::{dense_columns, outlying_columns};
 use super::{Chunks, Cpu, prefetch_targets, sparse};
 use crate::data::{Centring, Dataset, Dense, Precision, Real, Statistics, Values, with_sparse};
 use crate::problem::vector::add_scaled;
@@ -66,7 +67,8 @@ impl Survey {
     /// If they do all the same, the pass is repeated in `f64` around the mean that it found.
     pub fn new(data: &Dataset<'_>, cpu: Cpu, mut precision: Precision) -> Result<Self> {
         const MOST_PASSES: usize = 4;
-        let mut units = pilot_units(data);
+        let pilot = pilot_rows(data);
+        let mut units = pilot_units(data, &pilot);
         let mut importance = bytemuck::zeroed_vec(data.rows());
         if !units.scales[..data.columns()].iter().all(|&scale| Precision::F32.is_comfortable_with(scale)) {
             precision = Precision::F64;
@@ -84,7 +86,10 @@ impl Survey {
                 if !cancelled || passes == MOST_PASSES {
                     let (target_means, target_deviations) =
                         (means.split_off(x.columns()), deviations.split_off(x.columns()));
-                    let statistics = Statistics { means, deviations, target_means, target_deviations };
+                    let outlying = outlying_columns(x, &pilot, &deviations);
+                    let dense_columns = dense_columns(x, &pilot);
+                    let statistics =
+                        Statistics { means, deviations, target_means, target_deviations, outlying, dense_columns };
                     return Ok(Self { statistics, importance, passes });
                 }
                 // Only a sparse column that cancelled is moved, for that fills it in.
@@ -118,10 +123,9 @@ impl Moments {
     }
 }
 
-/// Rough centres and scales, from rows spread over the whole data set. Sparse columns keep their own units.
-fn pilot_units(data: &Dataset<'_>) -> Units {
-    let (n, d) = (data.rows(), if data.x.is_sparse() { 0 } else { data.columns() });
-    let all = d + data.y.len();
+/// A few rows with weight, spread over the whole data set.
+fn pilot_rows(data: &Dataset<'_>) -> Vec<usize> {
+    let n = data.rows();
     let count = (n / 256).clamp(32, 1024);
     // Multiples of the golden ratio are evenly spread, and in step with no period in the data.
     let spread = (0..count).map(|k| ((k as f64 * 0.618_033_988_749_895).fract() * n as f64) as usize);
@@ -129,12 +133,19 @@ fn pilot_units(data: &Dataset<'_>) -> Units {
     if rows.len() < count / 8 {
         rows = (0..n).filter(|&row| data.weight(row) > 0.0).take(count).collect();
     }
+    rows
+}
+
+/// Rough centres and scales, from the pilot `rows`. Sparse columns keep their own units.
+fn pilot_units(data: &Dataset<'_>, rows: &[usize]) -> Units {
+    let d = if data.x.is_sparse() { 0 } else { data.columns() };
+    let all = d + data.y.len();
     let value = |row, j| if j < d { data.x.get(row, j) } else { data.y[j - d].get(row) };
 
     // Differences from the first row are exactly 0 in a constant column.
     let first: Vec<f64> = (0..all).map(|j| value(rows[0], j)).collect();
     let (mut offsets, mut spreads) = (vec![0.0; all], vec![0.0; all]);
-    for &row in &rows {
+    for &row in rows {
         for j in 0..all {
             let share = (value(row, j) - first[j]) / rows.len() as f64;
             offsets[j] += share;

@@ -47,10 +47,10 @@ impl DeviceLoop {
 
     /// Whether the numbers of this descent, and their squares, fit in `f32`, and one workgroup can loop over its variables.
     pub fn can_run(&Descent { coordinates, update, rule }: &Descent<'_>) -> bool {
-        let map = [&coordinates.gains, &coordinates.shifts, &coordinates.penalties];
+        let map = [&coordinates.scales, &coordinates.shifts, &coordinates.penalties];
         coordinates.width() * coordinates.offsets.len() <= 1 << 21
             && map.into_iter().flatten().all(|value| value.abs() < 1e12)
-            && coordinates.kinks.iter().all(|kink| kink.above < 1e12)
+            && coordinates.l1_terms.iter().all(|term| term.above < 1e12)
             && (1e-12..1e12).contains(&rule.gradient_unit)
             && update.learning_rate > 1e-30
     }
@@ -123,19 +123,19 @@ impl DeviceLoop {
         };
         let variable = |at: usize| {
             let (output, j) = (at / coordinates.width(), at % coordinates.width());
-            let kink = coordinates.kinks.get(j).copied().unwrap_or_default();
+            let term = coordinates.l1_terms.get(j).copied().unwrap_or_default();
             Variable {
                 theta: from.theta[at] as f32,
                 gradient: from.gradient[at] as f32,
                 velocity: from.velocity[at] as f32,
                 step: 0.0,
-                gain: coordinates.gains[j] as f32,
+                gain: coordinates.scales[j] as f32,
                 shift: coordinates.shifts[j] as f32,
                 offset: if j + 1 == coordinates.width() { coordinates.offsets[output] as f32 } else { 0.0 },
                 penalty: coordinates.penalties[j] as f32,
-                above: kink.above as f32,
+                above: term.above as f32,
                 // Shaders may assume that no number is infinite.
-                below: kink.below.min(1e30) as f32,
+                below: term.below.min(1e30) as f32,
             }
         };
         gpu.write(&self.plan, &[plan]);

@@ -31,7 +31,7 @@ use staging::Staging;
 pub(crate) use variant::Variant;
 
 use super::cpu::{Cpu, Gather};
-use super::{Descended, Descent, Engine, ReferenceEngine, Sums};
+use super::{Descended, Descent, PassEngine, ReferenceEngine, Sums};
 use crate::data::synthetic;
 use crate::problem::{Iterate, Task};
 use crate::threads::Threads;
@@ -133,7 +133,7 @@ impl GpuEngine {
     }
 }
 
-impl Engine for GpuEngine {
+impl PassEngine for GpuEngine {
     fn sums(&mut self, _task: &Task<'_>, parameters: &[f64]) -> Result<Sums> {
         let sums = self.gpu.guard(|| self.pass.sums(&self.gpu, parameters))?;
         self.pass.check_weight(sums.weight)?;

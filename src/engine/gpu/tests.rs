@@ -12,7 +12,7 @@ use super::{Gpu, GpuEngine, Layout, Variant, adapters};
 use crate::data::{Dataset, Precision, synthetic};
 use crate::engine::cpu::Cpu;
 use crate::engine::tests::{exact, losses, problem, task, trial};
-use crate::engine::{DeviceKind, Engine, Resident};
+use crate::engine::{DeviceKind, PassEngine, Resident};
 use crate::problem::Task;
 use crate::{Device, Error, Loss, Solver, Trainer};
 

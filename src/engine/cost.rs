@@ -1,0 +1,71 @@
+//! What an engine's operations cost, in passes. The figures ignore the machine, so that results do not depend on it.
+
+use crate::problem::Task;
+
+/// The arithmetic that a CPU does in `f32` in the time that it reads one byte.
+const FLOPS_PER_BYTE: f64 = 6.0;
+/// What one entry of a sparse pass costs, in bytes read. Its scattered reads dominate.
+const BYTES_PER_ENTRY: f64 = 10.0;
+/// What drawing, fetching and scoring a sampled row costs besides its values, in bytes read.
+const BYTES_PER_SAMPLED_ROW: f64 = 600.0;
+/// Copying a row out, in other units, takes this many times as long as reading it in a pass.
+const COPY_FACTOR: f64 = 4.0;
+/// No pass costs less than this many bytes, because of the solver's own work at each step.
+const LEAST_PASS: f64 = 1e5;
+/// No pass over a cluster costs less than this many bytes, because of the round trip.
+const LEAST_CLUSTER_PASS: f64 = 1e9;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Costs {
+    /// One pass, in bytes read.
+    pass: f64,
+    row_bytes: f64,
+    /// The values that a sparse row stores, on average.
+    sparse_row: Option<f64>,
+    /// The rows that a sample can be drawn from.
+    pub available_rows: usize,
+    /// The rows of the whole problem. On a cluster they are more.
+    pub rows: usize,
+}
+
+impl Costs {
+    pub(super) fn of(task: &Task<'_>) -> Self {
+        let x = &task.data.x;
+        let outputs = task.outputs() as f64;
+        let row_values = x.stored() as f64 / x.rows() as f64;
+        let row_bytes = x.bytes() as f64 / x.rows() as f64;
+        let rows = task.global.map_or(x.rows(), |global| global.rows);
+        let pass = match x.is_sparse() {
+            true => BYTES_PER_ENTRY * (row_values * rows as f64 + 4.0 * task.width() as f64) * outputs.sqrt(),
+            // With many outputs, the arithmetic takes longer than the reading.
+            false => rows as f64 * row_bytes.max(4.0 * row_values * outputs / FLOPS_PER_BYTE),
+        };
+        Self {
+            pass: pass.max(if task.global.is_some() { LEAST_CLUSTER_PASS } else { LEAST_PASS }),
+            row_bytes,
+            sparse_row: x.is_sparse().then_some(row_values),
+            available_rows: x.rows(),
+            rows,
+        }
+    }
+
+    /// Dense linear algebra of so many floating-point operations.
+    pub fn arithmetic(&self, flops: f64) -> f64 {
+        flops / FLOPS_PER_BYTE / self.pass
+    }
+
+    /// Drawing so many `rows`, and reading each once.
+    pub fn sampling(&self, rows: usize) -> f64 {
+        rows as f64
+            * (COPY_FACTOR * self.row_bytes + if self.sparse_row.is_some() { 0.0 } else { BYTES_PER_SAMPLED_ROW })
+            / self.pass
+    }
+
+    /// The Gram matrix of so many `rows`, once they are read, on so many `columns`.
+    pub fn gram(&self, rows: usize, columns: usize) -> f64 {
+        match self.sparse_row {
+            Some(values) => rows as f64 * values.min(columns as f64).powi(2) / 4.0 * BYTES_PER_ENTRY / self.pass,
+            None => self.arithmetic(rows as f64 * (columns as f64).powi(2)),
+        }
+    }
+}
