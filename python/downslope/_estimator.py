@@ -128,7 +128,7 @@ class LinearEstimator(BaseEstimator):
             validate_data(self, X if hasattr(X, "columns") else x, y, skip_check_array=True)
         else:
             # Asking scikit-learn whether an array has column names takes a third of a small fit's time.
-            vars(self).pop("feature_names_in_", None)
+            self.__dict__.pop("feature_names_in_", None)
             self.n_features_in_ = x.shape[1]
         return x
 

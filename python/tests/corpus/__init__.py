@@ -1,0 +1,1 @@
+"""A seeded corpus of hard problems for solver auto, and an independent oracle that judges its answers."""
