@@ -6,8 +6,6 @@ struct Control {
     iteration: u32,
     // Entries of the history written since the host last looked.
     recorded: u32,
-    // Chosen by the host and read back, to show that the commands ran.
-    serial: u32,
     // J at the current parameters.
     value: f32,
     // The total weight of the rows in the last pass.

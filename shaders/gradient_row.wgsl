@@ -36,7 +36,7 @@ fn main(
         // As in `gradient_tile.wgsl`, no branch comes between the loads.
         let own = labels_of_row(row);
         for (var k = 0u; k < LOADS; k++) {
-            x[k] = data[row * TILE_VECTORS + select(0u, k * THREADS + thread, has_vector(k, thread))];
+            x[k] = centred_vector(row, select(0u, k * THREADS + thread, has_vector(k, thread)));
         }
 
         var products = vec4f();

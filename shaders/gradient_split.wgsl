@@ -18,13 +18,12 @@ fn by_rows(
     }
     let thread = thread_index(invocation);
     for (var row = group.x; row < shard.rows; row += groups.x) {
-        let start = row * TILE_VECTORS;
         var products = vec4f();
         for (var first = thread; first < ROW_VECTORS; first += IN_FLIGHT * THREADS) {
             for (var k = 0u; k < IN_FLIGHT; k++) {
                 let wanted = first + k * THREADS;
                 let vector = min(wanted, ROW_VECTORS - 1u);
-                products += select(vec4f(), data[start + vector] * parameters[vector], wanted == vector);
+                products += select(vec4f(), centred_vector(row, vector) * parameters[vector], wanted == vector);
             }
         }
         let score = sum_lanes(vec4f(dot(products, vec4f(1.0))), invocation).x + parameter(0u, COLUMNS);
@@ -51,7 +50,7 @@ fn main(
             let wanted = first + k * groups.y;
             let row = min(wanted, shard.rows - 1u);
             let this_row = select(vec4f(), residuals[row], wanted == row);
-            gradient = fma(this_row.xxxx, data[row * TILE_VECTORS + global.x], gradient);
+            gradient = fma(this_row.xxxx, centred_vector(row, global.x), gradient);
             totals += this_row;
         }
     }

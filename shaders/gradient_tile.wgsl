@@ -3,6 +3,7 @@
 // A vector holds one column of four rows. A team of LANES threads shares those rows, each thread
 // taking every LANES-th column, so a workgroup reads its tile front to back with no padding at
 // any width. The slopes, the gradient and the rows stay in registers: X is read once.
+// The stored tiles, of TILE_QUADS quads, are those of one output. A few outputs take a part of one at a time.
 
 const LOADS = (COLUMNS + LANES - 1u) / LANES;
 const GRADIENT_VECTORS = (LOADS + 3u) / 4u;
@@ -55,8 +56,13 @@ fn main(
         // reads the first again, and has a slope of 0 for it.
         let quad = tile * TEAMS + team;
         let own = labels_of(quad);
+        let start = quad / TILE_QUADS * TILE_VECTORS + quad % TILE_QUADS;
         for (var k = 0u; k < LOADS; k++) {
-            x[k] = data[tile * TILE_VECTORS + select(team, k * THREADS + thread, has_column(k, lane))];
+            let column = select(0u, k * LANES + lane, has_column(k, lane));
+            x[k] = widen(data[start + column * TILE_QUADS]);
+            if HAS_CENTRES {
+                x[k] -= column_units[column / 4u].centre[column % 4u];
+            }
         }
         weight += dot(own.weights, ONE);
 

@@ -4,6 +4,7 @@
 struct Loss {
     value: vec4f,
     derivative: vec4f,
+    curvature: vec4f,
 }
 
 const ZERO = vec4f(0.0);
@@ -25,25 +26,29 @@ fn log_one_plus(x: vec4f) -> vec4f {
 
 fn squared(score: vec4f, wanted: vec4f, parameter: f32) -> Loss {
     let residual = score - wanted;
-    return Loss(0.5 * residual * residual, residual);
+    return Loss(0.5 * residual * residual, residual, ONE);
 }
 
 fn huber(score: vec4f, wanted: vec4f, delta: f32) -> Loss {
     let residual = score - wanted;
     let derivative = clamp(residual, vec4f(-delta), vec4f(delta));
-    return Loss(derivative * (residual - 0.5 * derivative), derivative);
+    let fraction = delta / max(abs(residual), vec4f(delta));
+    return Loss(derivative * (residual - 0.5 * derivative), derivative, fraction * fraction);
 }
 
 fn logistic(score: vec4f, wanted: vec4f, parameter: f32) -> Loss {
     let side = 1.0 - 2.0 * wanted;
     let wrongness = side * score;
     let odds = exp(-abs(score));
-    return Loss(max(wrongness, ZERO) + log_one_plus(odds), side * select(odds, ONE, wrongness > ZERO) / (1.0 + odds));
+    let derivative = side * select(odds, ONE, wrongness > ZERO) / (1.0 + odds);
+    return Loss(max(wrongness, ZERO) + log_one_plus(odds), derivative, odds / ((1.0 + odds) * (1.0 + odds)));
 }
 
 // The score is a class's log-probability, and `wanted` is 1 on that class's rows.
 fn multinomial(score: vec4f, wanted: vec4f, parameter: f32) -> Loss {
-    return Loss(-wanted * score, select(exp(score), exp_less_one(score), wanted > ZERO));
+    let probability = exp(score);
+    let less_one = exp_less_one(score);
+    return Loss(-wanted * score, select(probability, less_one, wanted > ZERO), -probability * less_one);
 }
 
 fn poisson(score: vec4f, wanted: vec4f, parameter: f32) -> Loss {
@@ -70,10 +75,15 @@ fn tweedie(score: vec4f, wanted: vec4f, power: f32) -> Loss {
     let sum_a = grown(a, score - logarithm);
     let sum_b = grown(b, score - logarithm);
     let base = exp(a * logarithm);
-    let positive = Loss(base * (sum_a - sum_b), base * (a * sum_a - b * sum_b));
+    let curvature = base * max(a * exp(a * (score - logarithm)) - b * exp(b * (score - logarithm)), ZERO);
+    let positive = Loss(base * (sum_a - sum_b), base * (a * sum_a - b * sum_b), curvature);
     if a <= 0.0 {
         return positive;
     }
     let of_zero = exp(a * score);
-    return Loss(select(of_zero / a, positive.value, wanted > tiny), select(of_zero, positive.derivative, wanted > tiny));
+    return Loss(
+        select(of_zero / a, positive.value, wanted > tiny),
+        select(of_zero, positive.derivative, wanted > tiny),
+        select(a * of_zero, positive.curvature, wanted > tiny),
+    );
 }

@@ -1,5 +1,5 @@
-// What every gradient kernel reads and writes. The host prepends COLUMNS, OUTPUTS, THREADS, LANES,
-// TILE_VECTORS, SOFTMAX and what single kernels need; `src/engine/gpu/layout.rs` describes the tiles.
+// What every gradient kernel reads and writes, beside the X of `stored.wgsl`. The host prepends COLUMNS,
+// OUTPUTS, THREADS, LANES, TILE_VECTORS, SOFTMAX, HAS_CENTRES and what single kernels need.
 
 // One buffer of rows. X needs several when it is larger than a binding may be.
 struct Shard {
@@ -21,7 +21,6 @@ struct Shard {
 @group(0) @binding(1) var<storage, read> parameters: array<vec4f>;
 // A row for each workgroup: each output's gradient, then each output's loss, then the weight.
 @group(0) @binding(2) var<storage, read_write> partials: array<f32>;
-@group(0) @binding(3) var<storage, read> data: array<vec4f>;
 @group(0) @binding(4) var<uniform> shard: Shard;
 // Planes with one number a row: the weights, any offsets, then each target.
 @group(0) @binding(6) var<storage, read> labels: array<vec4f>;
@@ -33,6 +32,16 @@ const GRADIENT = OUTPUTS * (COLUMNS + 1u);
 
 fn parameter(output: u32, index: u32) -> f32 {
     return parameters[output * OUTPUT_VECTORS + index / 4u][index % 4u];
+}
+
+// Four columns of a row that is stored whole. The host has put the columns' scales into the parameters,
+// and their centres too unless that would cancel.
+fn centred_vector(row: u32, vector: u32) -> vec4f {
+    let values = widen(data[row * TILE_VECTORS + vector]);
+    if HAS_CENTRES {
+        return values - column_units[vector].centre;
+    }
+    return values;
 }
 
 // What is known of four rows beside their features.
@@ -49,14 +58,14 @@ fn target_of(quad: u32, output: u32) -> vec4f {
 // Those of rows `4 * quad` to `4 * quad + 3`. A load inside a branch is waited for there, apart from
 // the loads of X. So a plane that is absent is read all the same, at an address that stays in the cache.
 fn labels_of(quad: u32) -> Labels {
-    let ones = select(ZERO, ONE, 4u * quad + vec4u(0u, 1u, 2u, 3u) < vec4u(shard.rows));
+    let ones = select(ZERO, ONE, 4u * quad + FOUR < vec4u(shard.rows));
     let weights = select(ones, labels[shard.has_weights * quad], shard.has_weights != 0u);
     let offsets = select(ZERO, labels[shard.has_offsets * (shard.plane + quad)], shard.has_offsets != 0u);
     // Without a use here, compilers put off the load of the target until the scores are known.
     return Labels(weights, offsets, select(ZERO, target_of(quad, 0u), weights > ZERO));
 }
 
-// The weighted loss of one output of those rows.
+// The weighted loss of one output of those rows. The curvature has no weight in it.
 fn weighted_loss(quad: u32, own: Labels, output: u32, scores: vec4f) -> Loss {
     var wanted = own.first_target;
     if SOFTMAX {
@@ -67,7 +76,8 @@ fn weighted_loss(quad: u32, own: Labels, output: u32, scores: vec4f) -> Loss {
     let terms = loss(scores + own.offsets, wanted, shard.loss_parameter);
     // A row without weight may hold anything, and 0 * infinity is not 0.
     let counts = own.weights > ZERO;
-    return Loss(select(ZERO, terms.value * own.weights, counts), select(ZERO, terms.derivative * own.weights, counts));
+    let value = select(ZERO, terms.value * own.weights, counts);
+    return Loss(value, select(ZERO, terms.derivative * own.weights, counts), terms.curvature);
 }
 
 // The labels of a row stored whole, four times over.

@@ -53,6 +53,10 @@ pub enum Error {
     #[error("the GPU failed: {0}")]
     Gpu(String),
 
+    /// A GPU has too little memory for what had to be on it.
+    #[error("the data does not fit in the GPU's memory")]
+    GpuOutOfMemory,
+
     /// The workers of a cluster failed, or no longer hold the rows that they did.
     #[error("the cluster failed: {0}")]
     Cluster(String),
@@ -90,7 +94,7 @@ impl Error {
         match self {
             Self::NotFinite { .. } => Some("remove that row or fill in the value".into()),
             Self::Input { help, .. } => Some(help.clone()),
-            Self::NoGpu(_) | Self::Gpu(_) => {
+            Self::NoGpu(_) | Self::Gpu(_) | Self::GpuOutOfMemory => {
                 Some("use device auto or cpu; `downslope devices` shows what this machine has".into())
             }
             Self::Diverged { safe_rate, .. } => {

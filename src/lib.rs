@@ -32,15 +32,18 @@ mod problem;
 mod solver;
 mod threads;
 
-pub use data::{ClassWeights, Column, Conventions, Dataset, Encoding, Matrix, Offset, Precision, Real, Schema, Vector};
+pub use data::{
+    ClassWeights, Column, Conventions, Dataset, Element, Encoding, Matrix, Offset, Precision, Real, Schema, Vector,
+};
 pub use engine::gpu::{Adapter, AdapterKind, adapters};
 pub use engine::remote::Cluster;
-pub use engine::{Device, DeviceKind, Placement, Share};
+pub use engine::{Device, DeviceKind, DeviceMatrix, Placement, Share};
 pub use error::{Error, Result};
 pub use fit::{
     CrossValidation, Estimate, Fit, Grid, Inference, Init, Iteration, Loaded, Minimum, Notice, Part, Path, PathFit,
     Report, Search, Solver, Split, StdErrors, Trainer, Validated, WeightType,
 };
+pub use half;
 pub use model::{Metrics, Model, Tally, scores_into};
 use number::rounded;
 pub use objective::Objective;

@@ -27,6 +27,8 @@ jobs:
           python-version: "3.11"
       - run: rustup toolchain install 1.95 --profile minimal --component clippy,rustfmt && rustup default 1.95
       - if: runner.os == 'Linux'
+        uses: mamba-org/setup-micromamba@v2
+      - if: runner.os == 'Linux'
         run: .ci/run
       - if: runner.os != 'Linux'
         run: tests/run

@@ -14,6 +14,8 @@ from ._core import ClusterError, DivergenceError, GpuError
 
 if TYPE_CHECKING:
     from ._amounts import GammaRegressor, HuberRegression, PoissonRegressor, TweedieRegressor
+    from ._arrays import to_device
+    from ._device_matrix import DeviceMatrix
     from ._lasso import ElasticNet, ElasticNetCV, Lasso, LassoCV
     from ._least_squares import LinearRegression, Ridge, RidgeCV
     from ._logistic import LogisticRegression, LogisticRegressionCV
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
 __version__: str = _core.VERSION
 __all__ = [
     "ClusterError",
+    "DeviceMatrix",
     "DivergenceError",
     "ElasticNet",
     "ElasticNetCV",
@@ -40,12 +43,13 @@ __all__ = [
     "TweedieRegressor",
     "adapters",
     "load",
+    "to_device",
 ]
 
 _threads.register_with_threadpoolctl()
 
 # These import scikit-learn, which takes longer than most runs of the `downslope` command.
-_MODULES = ("_least_squares", "_logistic", "_lasso", "_amounts", "_saved")
+_MODULES = ("_least_squares", "_logistic", "_lasso", "_amounts", "_saved", "_arrays")
 
 
 def __getattr__(name: str) -> Any:

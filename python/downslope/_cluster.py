@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _core
-from ._arrays import as_classes, as_floats, as_row_values
+from ._arrays import as_classes, as_floats, as_matrix, as_row_values
 from ._inputs import Data, Options
 from ._lazy import aligned, is_lazy
 from ._threads import thread_count
@@ -42,7 +42,7 @@ class Partition:
         self.index, rows = index, x.shape[0]
         if len(y) != rows:
             raise ValueError(f"partition {index} of X has {rows} rows but that of y has {len(y)}")
-        self.x, self.y = as_floats(x, "X", ensure_2d=True) if rows else x, np.asarray(y)
+        self.x, self.y = as_matrix(x) if rows else x, np.asarray(y)
         self.weights = as_row_values(weights, "sample_weight", rows) if rows else None
         self.offsets = as_row_values(offsets, "offset", rows) if rows else None
         self._part: _core.Part | None = None
@@ -66,7 +66,7 @@ class Partition:
                 if (factors != 1).any():
                     weights = factors[own].take(positions) * (1 if weights is None else weights)
             if weights is None or weights.any():
-                y = as_floats(y, "y", ensure_2d=False).reshape(len(y), -1)
+                y = as_floats(y, "y").reshape(len(y), -1)
                 data = Data(self.x, y, weights, self.offsets, None, setup.target_names, setup.classes)
                 try:
                     self._part = _core.Part(data, setup.options, self.index, slot)

@@ -17,7 +17,7 @@ from sklearn.utils import check_random_state, check_scalar
 from sklearn.utils.validation import validate_data
 
 from . import _core
-from ._arrays import as_floats, as_row_values, as_slice, has_identity_link, scores
+from ._arrays import as_matrix, as_row_values, as_slice, has_identity_link, scores
 from ._cluster import Cluster
 from ._inputs import Data, Metadata, Options
 from ._lazy import is_lazy
@@ -75,7 +75,8 @@ class LinearEstimator(BaseEstimator):
         Parameters
         ----------
         X : array-like or sparse matrix of shape (n_samples, n_features)
-            Contiguous float32 and float64 arrays, and CSR matrices, are used in place and never changed.
+            Contiguous arrays of float64, float32, float16, bfloat16, int8, uint8 and bool, and CSR matrices,
+            are used in place and never changed. So are tensors on the CPU, and a :class:`DeviceMatrix`.
             A Dask array or frame is fitted on its cluster.
         y : array-like of shape (n_samples,) or (n_samples, n_targets)
             For a classifier, labels. A class whose rows have no weight is left out of ``classes_``.
@@ -123,7 +124,7 @@ class LinearEstimator(BaseEstimator):
     def _features(self, X: ArrayLike, y: ArrayLike) -> Any:
         """Check the parameters, note the columns, and return X as the core takes it."""
         self._check_parameters()
-        x = as_floats(X, "X", ensure_2d=True, estimator=self)
+        x = as_matrix(X, self)
         if hasattr(X, "columns") or y is None:
             validate_data(self, X if hasattr(X, "columns") else x, y, skip_check_array=True)
         else:
@@ -226,7 +227,7 @@ class LinearEstimator(BaseEstimator):
         self._check_fitted()
         if hasattr(X, "columns"):
             validate_data(self, X, reset=False, skip_check_array=True)
-        x = as_floats(X, "X", ensure_2d=True, estimator=self)
+        x = as_matrix(X, self)
         is_usual = x.shape[1] == self.coef_.shape[-1] and not hasattr(self, "feature_names_in_")
         if not (is_usual or hasattr(X, "columns")):
             validate_data(self, x, reset=False, skip_check_array=True)
@@ -321,5 +322,5 @@ def _merge(accounts: tuple[dict[str, Any], ...]) -> dict[str, Any]:
     known = [key for key in merged["metrics"] if all(account["metrics"].get(key) is not None for account in accounts)]
     merged["metrics"] = {key: float(np.mean([account["metrics"][key] for account in accounts])) for key in known}
     merged["notices"] = list(dict.fromkeys(notice for account in accounts for notice in account["notices"]))
-    merged["seconds"] = {"read": 0.0, "fit": sum(account["seconds"]["fit"] for account in accounts)}
+    merged["seconds"] = {key: sum(account["seconds"][key] for account in accounts) for key in merged["seconds"]}
     return merged

@@ -9,6 +9,8 @@ from typing import Any, TypeVar, cast
 import numpy as np
 from sklearn.utils.validation import validate_data
 
+from ._dlpack import in_numpy_types
+
 _Method = TypeVar("_Method", bound=Callable[..., Any])
 
 #: The tasks with which Dask shuffles the rows of a frame, for a merge, a sort or a new index.
@@ -106,7 +108,7 @@ def predictions_with_rows(
     estimator: Any, method: str, X: Any, offset: Any, **others: Any
 ) -> tuple[Any, dict[str, Any]]:
     """Return what `method` gives for `X`, and the `offset` and the `others` by name: all in memory, and row for row."""
-    rows = {**others, "offset": offset}
+    rows = {name: in_numpy_types(values) for name, values in {**others, "offset": offset}.items()}
     if is_lazy(X):
         predictions, *values = sys.modules["dask"].compute(*_predict_lazily(estimator, method, X, **rows))
         return predictions, dict(zip(rows, values, strict=True))

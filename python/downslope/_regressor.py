@@ -23,7 +23,7 @@ class LinearRegressor(RegressorMixin, LinearEstimator):
     def _fit_rows(self, X: Any, y: Any, sample_weight: Any, offset: Any, metadata: Metadata) -> None:
         if cluster := self._cluster(X, y, sample_weight, offset):
             X, y, sample_weight, offset = cluster.X, cluster.y, None, None
-        x, targets = self._features(X, y), as_floats(y, "y", ensure_2d=False, estimator=self)
+        x, targets = self._features(X, y), as_floats(y, "y", self)
         if targets.ndim == 2 and not get_tags(self).target_tags.multi_output:
             targets = column_or_1d(targets, warn=True)
         self._fit(replace(self._data(x, y, targets, sample_weight, offset), cluster=cluster, metadata=metadata))

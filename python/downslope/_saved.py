@@ -12,7 +12,7 @@ from sklearn.metrics import accuracy_score
 from sklearn.utils import assert_all_finite, column_or_1d
 
 from . import _core
-from ._arrays import as_floats, as_row_values, check_no_missing_label, likeliest, responses, scores
+from ._arrays import as_matrix, as_row_values, check_no_missing_label, likeliest, responses, scores
 from ._metrics import explained_fraction
 from ._threads import thread_count
 
@@ -110,7 +110,7 @@ class SavedModel:
     def _scores(self, X: Any, offset: ArrayLike | None) -> NDArray[Any]:
         model = self._model
         if not _has_names(X):
-            x = as_floats(X, "X", ensure_2d=True)
+            x = as_matrix(X)
             if not isinstance(x, np.ndarray) and "coef_" not in vars(self):
                 return self._sparse_scores(x, offset)
             return scores(x, self.coef_, self.intercept_, offset, model.has_offset, thread_count(None))
@@ -132,7 +132,10 @@ class SavedModel:
             assert_all_finite(offsets, input_name="offset")
         listed = None if offsets is None else offsets.tolist()
         found = self._model.scores(x, listed, thread_count(None))
-        return np.asarray(found + (self.intercept_ - self._model.intercepts), dtype=x.dtype)
+        return np.asarray(
+            found + (self.intercept_ - self._model.intercepts),
+            dtype=np.float32 if x.dtype == np.float32 else np.float64,
+        )
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model again."""

@@ -1,14 +1,32 @@
-//! NumPy arrays and SciPy matrices of either precision, borrowed in place.
+//! NumPy arrays and SciPy matrices, borrowed in place.
 
+use downslope::half::{bf16, f16};
 use downslope::{Dataset, Error, Matrix, Real, Result, Vector};
 use numpy::{Element, PyReadonlyArray1, PyReadonlyArray2};
 use pyo3::prelude::*;
+
+use crate::device::DeviceCopy;
 
 #[derive(FromPyObject)]
 pub enum Matrix2<'py> {
     F64(PyReadonlyArray2<'py, f64>),
     F32(PyReadonlyArray2<'py, f32>),
     Sparse(Compressed<'py>),
+    F16(PyReadonlyArray2<'py, f16>),
+    I8(PyReadonlyArray2<'py, i8>),
+    U8(PyReadonlyArray2<'py, u8>),
+    /// A `DeviceMatrix`.
+    Device {
+        #[pyo3(attribute("_copy"))]
+        copy: Bound<'py, DeviceCopy>,
+        #[pyo3(attribute("_rows"))]
+        rows: Option<PyReadonlyArray1<'py, usize>>,
+    },
+    /// An array of the `BFLOAT16` of `_dlpack.py`.
+    Bf16 {
+        #[pyo3(item("bfloat16"))]
+        bits: PyReadonlyArray2<'py, u16>,
+    },
 }
 
 /// One of SciPy's matrices, in the format CSR or CSC.
@@ -60,6 +78,13 @@ impl Matrix2<'_> {
             Self::F64(array) => array.as_array().into(),
             Self::F32(array) => array.as_array().into(),
             Self::Sparse(matrix) => matrix.view()?,
+            Self::F16(array) => array.as_array().into(),
+            Self::I8(array) => array.as_array().into(),
+            Self::U8(array) => array.as_array().into(),
+            Self::Device { copy, rows: None } => copy.get().matrix.view(),
+            Self::Device { copy, rows: Some(rows) } => copy.get().matrix.select(contiguous(rows)?)?,
+            // SAFETY: a `bf16` is a `u16` in another name, and the view lives no longer than the borrow of `bits`.
+            Self::Bf16 { bits } => unsafe { bits.as_array().raw_view().cast::<bf16>().deref_into_view() }.into(),
         })
     }
 }

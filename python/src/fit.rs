@@ -4,7 +4,7 @@ use std::ops::ControlFlow;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use downslope::{Estimate, Iteration, Loss, Matrix, Precision, Real, Stop, Trainer, scores_into};
+use downslope::{Estimate, Iteration, Loss, Matrix, Real, Stop, Trainer, scores_into};
 use numpy::{Element, PyArray2, PyArray3, PyArrayMethods, PyReadonlyArray1, PyReadonlyArray2, PyReadwriteArray2};
 use pyo3::prelude::*;
 
@@ -133,13 +133,14 @@ pub fn leave_one_out<'py>(
     Ok(PyArray3::from_owned_array(py, errors))
 }
 
-/// `x @ coefficients.T + intercepts`, in the precision of `x`.
+/// `x @ coefficients.T + intercepts`, as `f32` if it `is_single`.
 #[pyfunction]
 pub fn scores<'py>(
     py: Python<'py>,
     x: Matrix2<'py>,
     coefficients: PyReadonlyArray2<'py, f64>,
     intercepts: PyReadonlyArray1<'py, f64>,
+    is_single: bool,
     threads: Option<usize>,
 ) -> PyResult<Bound<'py, PyAny>> {
     fn run<'py, T: Real + Element>(
@@ -155,10 +156,7 @@ pub fn scores<'py>(
         Ok(out.into_any())
     }
     let (x, model) = (x.view().map_err(exception)?, (coefficients.as_slice()?, intercepts.as_slice()?));
-    match x.precision() {
-        Precision::F32 => run::<f32>(py, &x, model, threads),
-        Precision::F64 => run::<f64>(py, &x, model, threads),
-    }
+    if is_single { run::<f32>(py, &x, model, threads) } else { run::<f64>(py, &x, model, threads) }
 }
 
 /// Turns each row of `scores` into the predictions of the loss of this name.

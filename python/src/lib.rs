@@ -2,6 +2,7 @@
 
 mod arrays;
 mod cluster;
+mod device;
 mod fit;
 mod inputs;
 mod model;
@@ -20,7 +21,7 @@ pyo3::create_exception!(downslope, ClusterError, PyRuntimeError, "A cluster has 
 fn exception(error: Error) -> PyErr {
     let message = error.help().map_or_else(|| error.to_string(), |help| format!("{error}; {help}"));
     match error {
-        Error::NoGpu(_) | Error::Gpu(_) => GpuError::new_err(message),
+        Error::NoGpu(_) | Error::Gpu(_) | Error::GpuOutOfMemory => GpuError::new_err(message),
         Error::Cluster(_) => ClusterError::new_err(message),
         Error::Diverged { .. } => DivergenceError::new_err(message),
         Error::Io { cause, .. } => std::io::Error::new(cause.kind(), message).into(),
@@ -54,6 +55,8 @@ extern "C" fn downslope_thread_pool() {}
 mod _core {
     #[pymodule_export]
     use super::cluster::{Part, answer};
+    #[pymodule_export]
+    use super::device::{DeviceCopy, relabel_bfloat16};
     #[pymodule_export]
     use super::fit::{Fit, fit, leave_one_out, respond, scores};
     #[pymodule_export]

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import statsmodels.api as sm
 from corpus.problems import make
-from corpus.trial import GOOD, run
+from corpus.trial import allowed_verdicts, run
 from numpy.testing import assert_allclose
 from scipy import sparse
 from sklearn import linear_model
@@ -23,11 +23,7 @@ def test_no_fit_of_the_corpus_claims_a_convergence_that_it_lacks(first):
     problems = [problem for problem in map(make, range(first, first + 66)) if problem.x.size < 100_000]
     for problem in problems:
         outcome = run(problem)
-        # Several far-out values in one row can put the optimum beyond float64, and a sign constraint can hide a
-        # separation. Such a fit may give up, but must say so.
-        may_give_up = problem.kind == "far-row" or problem.penalty == "positive"
-        allowed = (*GOOD, "not-converged", "gave-up") if may_give_up else GOOD
-        assert outcome.verdict in allowed, f"seed {problem.seed}, {problem}: {outcome.detail}"
+        assert outcome.verdict in allowed_verdicts(problem), f"seed {problem.seed}, {problem}: {outcome.detail}"
 
 
 @pytest.mark.parametrize("shape", [(100, 9000), (10, 100_000), (700, 8500)])

@@ -1,21 +1,58 @@
 //! `downslope bench`
 
+use std::path::PathBuf;
 use std::time::Instant;
 
-use serde_json::json;
-
 use super::Status;
-use super::output::{duration, print, print_json, say, table};
-use crate::diagnostics::{Bench, ShapeResult, Timing, cpu_name};
-use crate::{Adapter, AdapterKind, Device, Error, adapters};
+use super::bench_report::Results;
+use super::input::{Columns, Format};
+use super::model_flags::LossFlags;
+use super::output::say;
+use crate::diagnostics::{Bench, cpu_name};
+use crate::{Adapter, AdapterKind, Device, Error, Loss, adapters};
+
+/// Gram matrices and fits are timed at the widths up to this, beyond which they would take minutes.
+const WIDEST_FIT: usize = 2048;
+/// Classes are timed at the width that is nearest to this, which is usual for embeddings.
+const CLASS_COLUMNS: usize = 512;
+/// The ridge of a timed classifier, which gives it an optimum whatever its data.
+const CLASSIFIER_L2: f64 = 1e-6;
+
+/// What can be timed.
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum Job {
+    /// An iteration of gradient descent, and the upload
+    Iteration,
+    /// An iteration with many classes
+    Classes,
+    /// A Gram matrix
+    Gram,
+    /// Whole fits of least squares and of logistic regression, or of the file's own loss
+    Fit,
+}
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// The widths to time
-    #[arg(long, value_delimiter = ',', value_name = "N,...", default_value = "8,32,256,2048,16384")]
+    /// Files to time on [default: random rows of each width]
+    data: Vec<PathBuf>,
+    /// What to time
+    #[arg(long, value_delimiter = ',', value_name = "JOB,...", default_value = "iteration,classes,gram,fit")]
+    jobs: Vec<Job>,
+    /// The widths of the random rows
+    #[arg(
+        long,
+        value_delimiter = ',',
+        value_name = "N,...",
+        default_value = "8,32,256,2048,16384",
+        conflicts_with = "data"
+    )]
     columns: Vec<usize>,
-    /// The size of X in MiB [default: up to 2048, to suit the machine]
-    #[arg(long, value_name = "MIB", value_parser = clap::value_parser!(u32).range(1..))]
+    /// The numbers of their classes
+    #[arg(long, value_delimiter = ',', value_name = "N,...", default_value = "10,100,1000", conflicts_with = "data",
+        value_parser = clap::value_parser!(u16).range(2..=10_000))]
+    classes: Vec<u16>,
+    /// Their size in MiB [default: up to 2048, to suit the machine]
+    #[arg(long, value_name = "MIB", value_parser = clap::value_parser!(u32).range(1..), conflicts_with = "data")]
     size: Option<u32>,
     /// auto times a hardware GPU if there is one; gpu and gpu:N take a software one too; cpu times none
     #[arg(long, default_value = "auto")]
@@ -26,100 +63,87 @@ pub struct Arguments {
     /// Time every GPU kernel variant, after the one that a fit would use
     #[arg(long)]
     variants: bool,
-    /// Print JSON instead of a table
+    /// Print JSON instead of tables
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    roles: Columns,
+    #[command(flatten)]
+    loss: LossFlags,
+    #[command(flatten)]
+    format: Format,
 }
 
 pub fn run(arguments: &Arguments) -> anyhow::Result<Status> {
     let started = Instant::now();
     let adapter = choose_adapter(arguments.device)?;
     let bench = Bench::new(adapter.as_ref(), arguments.threads)?;
-    let start_up = started.elapsed().as_secs_f64();
-    let bytes = size(arguments.size, adapter.as_ref())?;
-    if let Some(&columns) = arguments.columns.iter().find(|&&columns| !(1..=bytes / 8).contains(&columns)) {
-        return Err(Error::option(
-            "columns",
-            format!("must be between 1 and {} at this size, not {columns}", bytes / 8),
-        )
-        .into());
+    let mut results = Results::new(cpu_name(arguments.threads)?, adapter, started.elapsed().as_secs_f64());
+    if arguments.data.is_empty() {
+        time_random_rows(arguments, &bench, &mut results)?;
+    } else {
+        time_files(arguments, &bench, &mut results)?;
     }
-
-    let cpu = cpu_name(arguments.threads)?;
-    if !arguments.json {
-        print(format_args!("CPU   {cpu}"))?;
-        match &adapter {
-            Some(adapter) => print(format_args!("GPU   {}; start-up {}", adapter.label(), duration(start_up)))?,
-            None => print("GPU   none timed")?,
-        }
-        print(format_args!("Data  {} MiB of row-major f32 at each width\n", bytes >> 20))?;
-    }
-    let mut shapes = Vec::new();
-    for &columns in &arguments.columns {
-        say("timing", format_args!("{columns} columns"));
-        shapes.push(bench.run(&bench.workload(bytes, columns), arguments.variants)?);
-    }
-
-    // A software adapter is the CPU again, so there is nothing to compare.
-    let is_hardware = adapter.as_ref().is_some_and(|adapter| adapter.kind != AdapterKind::Software);
-    let compare = |shape: &ShapeResult, gpu: &Timing| is_hardware.then(|| Comparison::new(&shape.cpu, gpu, start_up));
-    if arguments.json {
-        let describe = |shape: &ShapeResult| {
-            let mut object = json!(shape);
-            let comparison = shape.gpu.first().and_then(|gpu| compare(shape, gpu));
-            object["speed_up"] = json!(comparison.map(|comparison| comparison.speed_up));
-            object["break_even_iterations"] = json!(comparison.and_then(|comparison| comparison.break_even));
-            object
-        };
-        let shapes: Vec<_> = shapes.iter().map(describe).collect();
-        print_json(&json!({"cpu": cpu, "gpu": adapter, "start_up_seconds": start_up, "shapes": shapes}))?;
-        return Ok(Status::Done);
-    }
-    let engine = if is_hardware { "gpu" } else { "software" };
-    let mut rows = Vec::new();
-    for shape in &shapes {
-        rows.push(row(shape, "cpu".into(), &shape.cpu));
-        for gpu in &shape.gpu {
-            let mut cells = row(shape, format!("{engine} {}", gpu.kernel), gpu);
-            cells.push(duration(gpu.upload_seconds));
-            if let Some(Comparison { speed_up, break_even }) = compare(shape, gpu) {
-                cells.extend([format!("{speed_up:.1}x"), break_even.map_or("never".into(), |n| n.to_string())]);
-            }
-            rows.push(cells);
-        }
-    }
-    let header = ["Shape", "Engine", "Iteration", "GB/s", "Read GB/s", "Share", "Upload", "Speed-up", "Break-even"];
-    print(table(&header[..rows.iter().map(Vec::len).max().unwrap_or(0)], 2, rows))?;
-    if is_hardware {
-        print("\nBreak-even is the number of iterations after which the GPU has repaid its start-up and upload.")?;
-    }
+    results.copy_bytes_per_second = bench.copy_bandwidth()?;
+    results.print(arguments.json)?;
     Ok(Status::Done)
 }
 
-#[derive(Clone, Copy)]
-struct Comparison {
-    speed_up: f64,
-    break_even: Option<u64>,
-}
-
-impl Comparison {
-    fn new(cpu: &Timing, gpu: &Timing, start_up: f64) -> Self {
-        let saved = cpu.seconds_per_iteration - gpu.seconds_per_iteration;
-        let spent = start_up + gpu.compile_seconds + gpu.upload_seconds;
-        let break_even = (saved > 0.0).then(|| (spent / saved).ceil() as u64);
-        Self { speed_up: cpu.seconds_per_iteration / gpu.seconds_per_iteration, break_even }
+fn time_random_rows(arguments: &Arguments, bench: &Bench, results: &mut Results) -> anyhow::Result<()> {
+    let bytes = size(arguments.size, results.adapter.as_ref())?;
+    if let Some(&columns) = arguments.columns.iter().find(|&&columns| !(1..=bytes / 8).contains(&columns)) {
+        let problem = format!("must be between 1 and {} at this size, not {columns}", bytes / 8);
+        return Err(Error::option("columns", problem).into());
     }
+    results.data = format!("{} MiB of random row-major f32 at each width", bytes >> 20);
+    let class_columns = arguments.columns.iter().min_by_key(|columns| columns.abs_diff(CLASS_COLUMNS));
+    let wants = |job| arguments.jobs.contains(&job);
+    for columns in &arguments.columns {
+        let has_classes = wants(Job::Classes) && Some(columns) == class_columns;
+        let [has_gram, has_fits] = [Job::Gram, Job::Fit].map(|job| wants(job) && *columns <= WIDEST_FIT);
+        if !(wants(Job::Iteration) || has_classes || has_gram || has_fits) {
+            continue;
+        }
+        say("timing", format_args!("{columns} columns"));
+        let workload = bench.workload(bytes, *columns);
+        if wants(Job::Iteration) {
+            results.shapes.push(bench.run(&workload, arguments.variants)?);
+        }
+        for &classes in arguments.classes.iter().filter(|_| has_classes) {
+            results.classes.push(bench.iterations(
+                &workload.classes(classes.into())?,
+                Loss::Multinomial,
+                arguments.variants,
+            )?);
+        }
+        if has_gram {
+            results.jobs.push(bench.gram(&workload.amounts(), Loss::Squared)?);
+        }
+        if has_fits {
+            results.jobs.push(bench.fit(&workload.amounts(), Loss::Squared, 0.0)?);
+            results.jobs.push(bench.fit(&workload.labels()?, Loss::Logistic, CLASSIFIER_L2)?);
+        }
+    }
+    Ok(())
 }
 
-fn row(shape: &ShapeResult, engine: String, timing: &Timing) -> Vec<String> {
-    vec![
-        format!("{} x {}", shape.rows, shape.columns),
-        engine,
-        duration(timing.seconds_per_iteration),
-        format!("{:.1}", timing.bytes_per_second / 1e9),
-        format!("{:.1}", timing.read_bytes_per_second / 1e9),
-        format!("{:.0}%", 100.0 * timing.bytes_per_second / timing.read_bytes_per_second),
-    ]
+fn time_files(arguments: &Arguments, bench: &Bench, results: &mut Results) -> anyhow::Result<()> {
+    let loss = arguments.loss.loss()?;
+    let table = arguments.roles.read(&arguments.data, &arguments.format.options(arguments.threads), loss, false)?;
+    let (data, loss) = (table.dataset()?, loss.unwrap_or(table.usual_loss()));
+    results.data = format!("{}, with the {} loss", table.description, loss.name());
+    let wants = |job| arguments.jobs.contains(&job);
+    if wants(Job::Iteration) || wants(Job::Classes) {
+        results.shapes.push(bench.iterations(&data, loss, arguments.variants)?);
+    }
+    // The Gram matrix of sparse rows is always the CPU's.
+    if wants(Job::Gram) && data.columns() <= WIDEST_FIT && !data.x.is_sparse() {
+        results.jobs.push(bench.gram(&data, loss)?);
+    }
+    if wants(Job::Fit) {
+        results.jobs.push(bench.fit(&data, loss, if loss.classifies() { CLASSIFIER_L2 } else { 0.0 })?);
+    }
+    Ok(())
 }
 
 fn choose_adapter(device: Device) -> crate::Result<Option<Adapter>> {

@@ -2,8 +2,6 @@
 
 use std::path::{Path, PathBuf};
 
-use sysinfo::{MemoryRefreshKind, ProcessRefreshKind, ProcessesToUpdate, RefreshKind, System};
-
 use crate::atomic::Destination;
 use crate::io::{Decimal, Missing, Quote, ReadOptions, Selection, TrainingData};
 use crate::problem::Link;
@@ -174,14 +172,7 @@ impl Format {
 
 /// The bytes of memory that this process could still take.
 pub fn free_memory() -> anyhow::Result<usize> {
-    let mut system =
-        System::new_with_specifics(RefreshKind::nothing().with_memory(MemoryRefreshKind::nothing().with_ram()))?;
-    let this = sysinfo::get_current_pid().map_err(anyhow::Error::msg)?;
-    system.refresh_processes_specifics(ProcessesToUpdate::Some(&[this]), false, ProcessRefreshKind::nothing());
-    // Slurm and systemd limit a cgroup below the root. What a group has cached can be reclaimed, so that counts as free.
-    let limits = system.process(this).and_then(|process| process.cgroup_limits()).or_else(|| system.cgroup_limits());
-    let in_group = limits.map_or(u64::MAX, |limits| limits.total_memory.saturating_sub(limits.rss));
-    Ok(in_group.min(system.available_memory()) as usize)
+    crate::data::free_memory().ok_or_else(|| anyhow::anyhow!("the system does not tell how much memory is free"))
 }
 
 /// Refuses, before any work is done, outputs that would replace an input or each other, or that cannot be written.

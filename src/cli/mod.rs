@@ -2,6 +2,7 @@
 
 mod allocator;
 mod bench;
+mod bench_report;
 mod coefficients;
 mod devices;
 mod eval;
@@ -48,7 +49,7 @@ enum Command {
     /// Check this machine's GPU and CPU against the reference formula
     Verify(Box<verify::Arguments>),
     /// Time the GPU against the CPU, and both against the memory's limit
-    Bench(bench::Arguments),
+    Bench(Box<bench::Arguments>),
     /// Print the script that completes these commands in a shell
     Completions {
         /// The shell

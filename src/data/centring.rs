@@ -117,7 +117,7 @@ macro_rules! with_sparse {
             (Values::F32(v), Some((starts, Indices::Wide(j)))) => on!(Stored(starts, j, v)),
             (Values::F64(v), Some((starts, Indices::Narrow(j)))) => on!(Stored(starts, j, v)),
             (Values::F64(v), Some((starts, Indices::Wide(j)))) => on!(Stored(starts, j, v)),
-            (_, None) => on!($centring.rows(&$matrix)),
+            _ => on!($centring.rows(&$matrix)),
         }
     }};
 }

@@ -1,5 +1,6 @@
 //! Features, targets and weights that belong together.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use ndarray::{Array1, ArrayView2};
@@ -210,6 +211,39 @@ impl<'a> Dataset<'a> {
         let mut weights = Array1::<f64>::zeros(self.rows());
         rows.iter().for_each(|&row| weights[row] += self.given_weight(row));
         self.replace_weights(weights.into())
+    }
+
+    /// The same data, with a copy of the rows of X if they are a selection.
+    pub(crate) fn gathered(self) -> Self {
+        Self { x: self.x.gathered(), ..self }
+    }
+
+    /// The same data without a selection of the rows of X. If a GPU holds those, X stays whole, and the rows
+    /// that are not selected get no weight. The selection is then returned too.
+    pub(crate) fn unselected(mut self) -> Result<(Self, Option<Cow<'a, [usize]>>)> {
+        let is_distinct = |rows: &[usize]| {
+            let mut is_seen = vec![false; self.x.rows];
+            rows.iter().all(|&row| !std::mem::replace(&mut is_seen[row], true))
+        };
+        if !(self.x.device_copy.is_some() && self.x.selection.as_deref().is_some_and(is_distinct)) {
+            return Ok((self.gathered(), None));
+        }
+        // An error must name the row by its place in the selection.
+        self.y.iter().try_for_each(|y| y.check_finite("y"))?;
+        let selection = self.x.selection.take().unwrap_or_default();
+        let spread = |filler: f64, value: &dyn Fn(usize) -> f64| {
+            let mut all = Array1::from_elem(self.rows(), filler);
+            selection.iter().enumerate().for_each(|(place, &row)| all[row] = value(place));
+            Vector::from(all)
+        };
+        // The other rows take the values of the first, which the loss can take.
+        let of_vector = |vector: &Vector<'_>| spread(vector.get(0), &|place| vector.get(place));
+        let (y, offsets) = (self.y.iter().map(of_vector).collect(), self.offsets.as_ref().map(of_vector));
+        let weights = spread(0.0, &|place| self.given_weight(place));
+        if let SampleWeights::Given(values) = &self.sample_weights {
+            self.sample_weights = SampleWeights::Given(spread(0.0, &|place| values.get(place)));
+        }
+        Ok((Self { y, offsets, ..self }.replace_weights(weights)?, Some(selection)))
     }
 
     /// The same data, borrowed.

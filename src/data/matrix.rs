@@ -1,56 +1,14 @@
-//! Matrices of either precision, borrowed where their memory allows.
+//! Matrices of any element type, borrowed where their memory allows.
 
+use std::any::Any;
 use std::borrow::Cow;
 use std::ops::Range;
+use std::sync::Arc;
 
 use ndarray::{Array1, Array2, ArrayView2};
 
-use super::{Indices, Pager, Pattern, Precision, Real};
-
-/// Contiguous numbers of either precision.
-#[derive(Clone, Debug)]
-pub enum Values<'a> {
-    F32(Cow<'a, [f32]>),
-    F64(Cow<'a, [f64]>),
-}
-
-impl Values<'_> {
-    #[inline(always)]
-    pub(super) fn get(&self, index: usize) -> f64 {
-        match self {
-            Self::F32(values) => values[index].into(),
-            Self::F64(values) => values[index],
-        }
-    }
-
-    pub(super) fn borrowed(&self) -> Values<'_> {
-        match self {
-            Self::F32(values) => Values::F32(Cow::Borrowed(values)),
-            Self::F64(values) => Values::F64(Cow::Borrowed(values)),
-        }
-    }
-
-    #[inline(always)]
-    pub(super) fn touch(&self, pager: Option<&Pager>, positions: Range<usize>, in_order: bool) {
-        match (pager, self) {
-            (None, _) => {}
-            (Some(pager), Self::F32(values)) => pager.touch(&values[positions], in_order),
-            (Some(pager), Self::F64(values)) => pager.touch(&values[positions], in_order),
-        }
-    }
-
-    pub(super) fn first_not_finite(&self, pager: Option<&Pager>) -> Option<usize> {
-        fn find<T: Real>(values: &[T], pager: Option<&Pager>) -> Option<usize> {
-            let pieces =
-                values.chunks(1 << 16).inspect(|piece| pager.iter().for_each(|pager| pager.touch(piece, true)));
-            pieces.flatten().position(|&value| !value.into().is_finite())
-        }
-        match self {
-            Self::F32(values) => find(values, pager),
-            Self::F64(values) => find(values, pager),
-        }
-    }
-}
+use super::element::with_slice;
+use super::{Element, ElementType, Indices, Pager, Pattern, Precision, Values};
 
 /// Which values lie next to each other in memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -70,7 +28,7 @@ impl Order {
     }
 }
 
-/// A matrix of `f32` or `f64`, made with `into()` from an ndarray view or array.
+/// A matrix of any [`Element`] type, made with `into()` from an ndarray view or array.
 ///
 /// Row-major and column-major memory is used in place. Any other view is copied once.
 /// A sparse one is made with `try_into()` from a view of a [`sprs`] matrix, or by [`csr`](Self::csr) or [`csc`](Self::csc).
@@ -84,19 +42,26 @@ pub struct Matrix<'a> {
     pub(crate) order: Order,
     pub(super) rows: usize,
     pub(super) columns: usize,
+    /// The copy of all stored rows that a GPU already holds. Only the engine knows its type.
+    pub(crate) device_copy: Option<Arc<dyn Any + Send + Sync>>,
+    /// The stored rows that it stands for, if not all. Every entry point resolves this before it reads a value.
+    pub(crate) selection: Option<Cow<'a, [usize]>>,
 }
 
 impl<'a> Matrix<'a> {
-    pub(crate) fn new<T: Real>(values: Cow<'a, [T]>, rows: usize, columns: usize, order: Order) -> Self {
+    pub(crate) fn new<T: Element>(values: Cow<'a, [T]>, rows: usize, columns: usize, order: Order) -> Self {
         assert_eq!(values.len(), rows * columns);
         // A single column is both; its rows are too short for the row-major kernels to shine.
-        let order = if columns == 1 { Order::ColumnMajor } else { order };
-        Self { values: T::erase(values), pattern: None, pager: None, order, rows, columns }
+        Self::of_values(T::erase(values), rows, columns, if columns == 1 { Order::ColumnMajor } else { order })
+    }
+
+    pub(super) fn of_values(values: Values<'a>, rows: usize, columns: usize, order: Order) -> Self {
+        Self { values, pattern: None, pager: None, order, rows, columns, device_copy: None, selection: None }
     }
 
     /// The number of rows.
     pub fn rows(&self) -> usize {
-        self.rows
+        self.selection.as_ref().map_or(self.rows, |selection| selection.len())
     }
 
     /// The number of columns.
@@ -104,17 +69,24 @@ impl<'a> Matrix<'a> {
         self.columns
     }
 
-    /// The type of the stored values.
+    /// The narrowest arithmetic that holds the stored values exactly.
     pub fn precision(&self) -> Precision {
-        match self.values {
-            Values::F32(_) => Precision::F32,
-            Values::F64(_) => Precision::F64,
-        }
+        self.element_type().precision()
+    }
+
+    pub(crate) fn element_type(&self) -> ElementType {
+        self.values.element_type()
     }
 
     /// The same matrix, borrowed.
     pub fn view(&self) -> Matrix<'_> {
-        Matrix { values: self.values.borrowed(), pattern: self.pattern.as_ref().map(Pattern::view), ..*self }
+        Matrix {
+            values: self.values.borrowed(),
+            pattern: self.pattern.as_ref().map(Pattern::view),
+            device_copy: self.device_copy.clone(),
+            selection: self.selection.as_deref().map(Cow::Borrowed),
+            ..*self
+        }
     }
 
     /// Whether it stores only some of its values.
@@ -129,10 +101,11 @@ impl<'a> Matrix<'a> {
 
     pub(crate) fn bytes(&self) -> usize {
         let index = |pattern: &Pattern<'_>| if let Indices::Wide(_) = pattern.indices { 8 } else { 4 };
-        self.stored() * (self.precision().bytes() + self.pattern.as_ref().map_or(0, index))
+        self.stored() * (self.element_type().bytes() + self.pattern.as_ref().map_or(0, index))
     }
 
     pub(crate) fn get(&self, row: usize, column: usize) -> f64 {
+        debug_assert!(self.selection.is_none());
         if self.is_sparse() {
             return self.entries(row).find(|entry| entry.0 == column).map_or(0.0, |entry| entry.1);
         }
@@ -163,7 +136,7 @@ impl<'a> Matrix<'a> {
 
     /// Some rows, borrowed. Those of a column-major matrix are copied.
     pub(crate) fn slice(&self, rows: Range<usize>) -> Matrix<'_> {
-        fn part<'v, T: Real>(x: &'v Matrix<'_>, values: &'v [T], rows: Range<usize>) -> Matrix<'v> {
+        fn part<'v, T: Element>(x: &'v Matrix<'_>, values: &'v [T], rows: Range<usize>) -> Matrix<'v> {
             let Some(pattern) = &x.pattern else {
                 let values = match x.order == Order::RowMajor || x.columns == 1 {
                     true => values[rows.start * x.columns..rows.end * x.columns].into(),
@@ -174,11 +147,40 @@ impl<'a> Matrix<'a> {
             let pattern = Pattern { starts: pattern.starts[rows.start..=rows.end].into(), ..pattern.view() };
             Matrix::of_pattern(values.into(), pattern, x.columns)
         }
-        let part = match &self.values {
-            Values::F32(values) => part(self, values, rows),
-            Values::F64(values) => part(self, values, rows),
-        };
-        Matrix { pager: self.pager, ..part }
+        if let Some(selection) = &self.selection {
+            return Matrix { selection: Some(selection[rows].into()), ..self.view() };
+        }
+        Matrix { pager: self.pager, ..with_slice!(&self.values, values => part(self, values, rows)) }
+    }
+
+    /// The same matrix without a selection. The rows of one are copied.
+    pub(crate) fn gathered(self) -> Self {
+        fn copy<T: Element>(x: &Matrix<'_>, values: &[T], rows: &[usize]) -> Matrix<'static> {
+            let mut copied = Vec::with_capacity(x.stored().div_ceil(x.rows) * rows.len());
+            let Some(pattern) = &x.pattern else {
+                match x.order {
+                    Order::RowMajor => {
+                        rows.iter().for_each(|row| copied.extend(&values[row * x.columns..][..x.columns]))
+                    }
+                    Order::ColumnMajor => {
+                        values.chunks(x.rows).for_each(|own| copied.extend(rows.iter().map(|&row| own[row])))
+                    }
+                }
+                return Matrix::new(copied.into(), rows.len(), x.columns, x.order);
+            };
+            let (mut starts, mut indices) = (vec![0], Vec::with_capacity(copied.capacity()));
+            for &row in rows {
+                copied.extend(&values[pattern.positions(row)]);
+                indices.extend(pattern.positions(row).map(|at| pattern.column(at) as u32));
+                starts.push(indices.len());
+            }
+            let pattern = Pattern { starts: starts.into(), indices: Indices::Narrow(indices.into()) };
+            Matrix::of_pattern(copied.into(), pattern, x.columns)
+        }
+        match &self.selection {
+            Some(rows) => with_slice!(&self.values, values => copy(&self, values, rows)),
+            None => self,
+        }
     }
 
     /// The same matrix with every value stored, which must be few.
@@ -205,14 +207,9 @@ impl<'a> Matrix<'a> {
         };
         Err(crate::Error::NotFinite { array: "X", row, column: Some(column), value: self.get(row, column) })
     }
-
-    pub(crate) fn dense<'v, T>(&'v self, values: &'v [T]) -> Dense<'v, T> {
-        assert!(!self.is_sparse());
-        Dense { values, rows: self.rows, columns: self.columns, order: self.order, pager: self.pager }
-    }
 }
 
-impl<'a, T: Real> From<ArrayView2<'a, T>> for Matrix<'a> {
+impl<'a, T: Element> From<ArrayView2<'a, T>> for Matrix<'a> {
     fn from(view: ArrayView2<'a, T>) -> Self {
         let (rows, columns) = view.dim();
         if let Some(values) = view.to_slice() {
@@ -225,7 +222,7 @@ impl<'a, T: Real> From<ArrayView2<'a, T>> for Matrix<'a> {
     }
 }
 
-impl<T: Real> From<Array2<T>> for Matrix<'_> {
+impl<T: Element> From<Array2<T>> for Matrix<'_> {
     fn from(array: Array2<T>) -> Self {
         let (rows, columns) = array.dim();
         let (array, order) = match array.t().is_standard_layout() {
@@ -237,7 +234,7 @@ impl<T: Real> From<Array2<T>> for Matrix<'_> {
 }
 
 /// The elements of `array`, in its own allocation where it is contiguous.
-pub(super) fn into_vec<T: Real>(array: Array1<T>) -> Vec<T> {
+pub(super) fn into_vec<T: Element>(array: Array1<T>) -> Vec<T> {
     if !array.is_standard_layout() {
         return array.to_vec();
     }
@@ -247,40 +244,3 @@ pub(super) fn into_vec<T: Real>(array: Array1<T>) -> Vec<T> {
     values.truncate(length);
     values
 }
-
-/// A [`Matrix`] whose element type is known.
-#[derive(Clone, Copy)]
-pub(crate) struct Dense<'a, T> {
-    pub values: &'a [T],
-    pub rows: usize,
-    pub columns: usize,
-    pub order: Order,
-    pager: Option<&'a Pager>,
-}
-
-impl<T> Dense<'_, T> {
-    /// Must come before `rows` are read. If `in_order`, those after them are next.
-    #[inline(always)]
-    pub fn touch(&self, rows: Range<usize>, in_order: bool) {
-        if let Some(pager) = self.pager {
-            pager.touch(&self.values[rows.start * self.columns..rows.end * self.columns], in_order);
-        }
-    }
-}
-
-/// Evaluates an expression with a [`Matrix`] as the [`Dense`] of its element type.
-macro_rules! with_dense {
-    ($matrix:expr, $dense:ident => $body:expr) => {
-        match &$matrix.values {
-            $crate::data::Values::F32(values) => {
-                let $dense = $matrix.dense::<f32>(values);
-                $body
-            }
-            $crate::data::Values::F64(values) => {
-                let $dense = $matrix.dense::<f64>(values);
-                $body
-            }
-        }
-    };
-}
-pub(crate) use with_dense;

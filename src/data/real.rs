@@ -1,8 +1,6 @@
 //! The two floating-point types.
 
-use std::borrow::Cow;
-
-use super::Values;
+use super::Element;
 
 /// A floating-point format, of stored values or of arithmetic.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
@@ -28,25 +26,15 @@ impl Precision {
     pub(crate) fn is_comfortable_with(self, scale: f64) -> bool {
         self == Self::F64 || (1e-25..1e25).contains(&scale)
     }
-
-    pub(crate) fn bytes(self) -> usize {
-        match self {
-            Self::F32 => 4,
-            Self::F64 => 8,
-        }
-    }
 }
 
 /// `f32` or `f64`.
-pub trait Real: fearless_simd::SimdFloatElement + bytemuck::Pod + Into<f64> + Send + Sync {
+pub trait Real: Element + fearless_simd::SimdFloatElement + bytemuck::Pod + Into<f64> {
     /// Which of the two this is.
     const PRECISION: Precision;
 
     /// The nearest value of this type.
     fn nearest(value: f64) -> Self;
-
-    #[doc(hidden)]
-    fn erase(values: Cow<'_, [Self]>) -> Values<'_>;
 }
 
 impl Real for f32 {
@@ -56,10 +44,6 @@ impl Real for f32 {
     fn nearest(value: f64) -> Self {
         value as f32
     }
-
-    fn erase(values: Cow<'_, [Self]>) -> Values<'_> {
-        Values::F32(values)
-    }
 }
 
 impl Real for f64 {
@@ -68,9 +52,5 @@ impl Real for f64 {
     #[inline(always)]
     fn nearest(value: f64) -> Self {
         value
-    }
-
-    fn erase(values: Cow<'_, [Self]>) -> Values<'_> {
-        Values::F64(values)
     }
 }

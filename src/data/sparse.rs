@@ -6,7 +6,7 @@ use std::ops::Range;
 use bytemuck::Pod;
 use sprs::{CsMatViewI, SpIndex};
 
-use super::{Matrix, Order, Pager, Real};
+use super::{Element, Matrix, Order, Pager, Real};
 use crate::threads::Threads;
 use crate::{Error, Result};
 
@@ -221,9 +221,9 @@ impl<'a> Matrix<'a> {
     }
 
     /// Rows whose `pattern` is known to be sound.
-    pub(crate) fn of_pattern<T: Real>(values: Cow<'a, [T]>, pattern: Pattern<'a>, columns: usize) -> Self {
+    pub(crate) fn of_pattern<T: Element>(values: Cow<'a, [T]>, pattern: Pattern<'a>, columns: usize) -> Self {
         let rows = pattern.starts.len() - 1;
-        Self { values: T::erase(values), pattern: Some(pattern), pager: None, order: Order::RowMajor, rows, columns }
+        Self { pattern: Some(pattern), ..Self::of_values(T::erase(values), rows, columns, Order::RowMajor) }
     }
 
     fn sparse<T: Real>(values: Cow<'a, [T]>, pattern: Pattern<'a>, columns: usize) -> Result<Self> {

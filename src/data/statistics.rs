@@ -93,7 +93,13 @@ impl Scaling {
         scaled
     }
 
+    /// One term can dwarf the others, as that of a timestamp does, so what each addition rounds away is kept (Knuth's two-sum).
     fn score_at_centre(&self, slopes: &[f64]) -> f64 {
-        self.centres.iter().zip(slopes).map(|(centre, slope)| centre * slope).sum()
+        let terms = self.centres.iter().zip(slopes).map(|(centre, slope)| centre * slope);
+        let (sum, lost) = terms.fold((0.0, 0.0), |(sum, lost): (f64, f64), term| {
+            let next = sum + term;
+            (next, lost + ((sum - (next - (next - sum))) + (term - (next - sum))))
+        });
+        if sum.is_finite() { sum + lost } else { sum }
     }
 }

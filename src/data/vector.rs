@@ -22,10 +22,7 @@ impl<'a> Vector<'a> {
     }
 
     pub(crate) fn len(&self) -> usize {
-        match &self.0 {
-            Values::F32(values) => values.len(),
-            Values::F64(values) => values.len(),
-        }
+        self.0.len()
     }
 
     #[inline]
@@ -37,10 +34,8 @@ impl<'a> Vector<'a> {
     /// Where element `index` is, or would be, for prefetching.
     #[inline(always)]
     pub(crate) fn address(&self, index: usize) -> *const u8 {
-        match &self.0 {
-            Values::F32(values) => values.as_ptr().wrapping_add(index).cast(),
-            Values::F64(values) => values.as_ptr().wrapping_add(index).cast(),
-        }
+        let (bytes, size) = self.0.bytes();
+        bytes.as_ptr().wrapping_add(index * size)
     }
 
     /// Fills `out` with `(value - centre) * factor`, from element `first` on.
@@ -56,6 +51,7 @@ impl<'a> Vector<'a> {
         match &self.0 {
             Values::F32(values) => convert(&values[first..], centre, factor, out),
             Values::F64(values) => convert(&values[first..], centre, factor, out),
+            _ => unreachable!("a vector is made of `Real` numbers"),
         }
     }
 

@@ -142,11 +142,22 @@ pub(crate) struct Job {
     pub outputs: usize,
     /// The values that X stores, if it is sparse.
     pub entries: Option<usize>,
-    /// The size of X in host memory.
+    /// The size of X in host memory, and whether that is `f64`, which the host must convert.
     pub bytes: usize,
+    pub is_double: bool,
     /// The passes that the solver expects to make and that a GPU could take over.
     pub passes: usize,
+    /// The arithmetic of its Gram matrices, which a GPU could take over too.
+    pub gram_flops: f64,
     pub threads: usize,
+}
+
+/// A GPU that is open already, and what else a job would not have to pay for there.
+#[derive(Clone)]
+pub(crate) struct OpenGpu {
+    pub adapter: Adapter,
+    pub has_kernels: bool,
+    pub has_rows: bool,
 }
 
 /// An engine, and the reason for it.
@@ -158,10 +169,15 @@ pub(crate) enum Choice {
 
 impl Job {
     // In seconds and bytes a second: about what `downslope bench` finds on a server with an H100.
-    const GPU_START: f64 = 0.35;
+    const GPU_START: f64 = 0.25;
+    const GPU_COMPILATION: f64 = 0.1;
     const GPU_ITERATION: f64 = 25e-6;
-    const UPLOAD_A_THREAD: f64 = 2.5e9;
-    const UPLOAD: f64 = 12e9;
+    const CONVERSION_A_THREAD: f64 = 2.5e9;
+    const CONVERSION: f64 = 12e9;
+    // These are assumed: a plain copy by one core, a PCIe 4 bus, and the allocations and round trips of one fit.
+    const COPY_A_THREAD: f64 = 6e9;
+    const COPY: f64 = 20e9;
+    const GPU_FIT: f64 = 3e-3;
     const SPARSE_UPLOAD: f64 = 0.7e9;
     const CPU_READ_A_THREAD: f64 = 12e9;
     const CPU_READ: f64 = 100e9;
@@ -174,43 +190,79 @@ impl Job {
         self.entries.map_or(4.0 * self.rows as f64 * self.columns as f64 * self.outputs as f64, of_entries)
     }
 
+    /// The time of what a GPU could take over. Of dense data that is not `f64`, that includes the survey.
     fn cpu_seconds(&self) -> f64 {
         let bandwidth = (self.threads as f64 * Self::CPU_READ_A_THREAD).min(Self::CPU_READ);
-        let arithmetic = self.flops() / (self.threads as f64 * Self::CPU_FLOPS_A_THREAD);
-        self.passes as f64 * (self.bytes as f64 / bandwidth).max(arithmetic)
+        let flops = self.threads as f64 * Self::CPU_FLOPS_A_THREAD;
+        let read = self.bytes as f64 / bandwidth;
+        let survey = if self.is_double || self.entries.is_some() { 0.0 } else { read };
+        survey + self.passes as f64 * read.max(self.flops() / flops) + self.gram_flops / flops
     }
 
-    fn gpu_seconds(&self, kind: AdapterKind) -> f64 {
+    /// The same on a GPU of this `kind`, which may be `open`.
+    fn gpu_seconds(&self, kind: AdapterKind, open: Option<&OpenGpu>) -> f64 {
+        let threads = self.threads as f64;
         let (bytes, upload, reads) = match self.entries {
             Some(entries) => (16.0 * entries as f64, Self::SPARSE_UPLOAD, self.outputs as f64),
-            None => {
-                let upload = (self.threads as f64 * Self::UPLOAD_A_THREAD).min(Self::UPLOAD);
-                (4.0 * self.rows as f64 * (self.columns + 1) as f64, upload, 1.0)
+            None if self.is_double => {
+                (self.bytes as f64 / 2.0, (threads * Self::CONVERSION_A_THREAD).min(Self::CONVERSION), 1.0)
             }
+            None => (self.bytes as f64, (threads * Self::COPY_A_THREAD).min(Self::COPY), 1.0),
         };
         // A modest card: a faster one only makes a right choice more right.
         let (bandwidth, flops) = if kind == AdapterKind::Discrete { (500e9, 4e12) } else { (80e9, 500e9) };
         let pass = (reads * bytes / bandwidth).max(self.flops() / flops);
-        Self::GPU_START + bytes / upload + self.passes as f64 * (Self::GPU_ITERATION + pass)
+        let unless =
+            |is_done: fn(&OpenGpu) -> bool, seconds: f64| if open.is_some_and(is_done) { 0.0 } else { seconds };
+        unless(|_| true, Self::GPU_START)
+            + unless(|open| open.has_kernels || open.has_rows, Self::GPU_COMPILATION)
+            + unless(|open| open.has_rows, bytes / upload)
+            + Self::GPU_FIT
+            + self.passes as f64 * (Self::GPU_ITERATION + pass)
+            + self.gram_flops / flops
+    }
+
+    /// Device `auto`. A software adapter is never faster than the CPU, so it is used only for rows that were put there.
+    fn place_automatically(&self, open: Option<OpenGpu>, adapters: impl FnOnce() -> Vec<Adapter>) -> Choice {
+        let is_faster = |kind: AdapterKind, open: Option<&OpenGpu>| self.gpu_seconds(kind, open) < self.cpu_seconds();
+        if self.columns > max_columns(self.outputs, self.entries.is_some()) {
+            return Choice::Cpu("the rows are too wide for a GPU");
+        }
+        match open.filter(|open| open.has_rows || open.adapter.kind != AdapterKind::Software) {
+            Some(open) if open.adapter.kind == AdapterKind::Software || is_faster(open.adapter.kind, Some(&open)) => {
+                Choice::Gpu(
+                    vec![open.adapter],
+                    if open.has_rows { "the data is there already" } else { "this job repays its upload" },
+                )
+            }
+            Some(open) if open.has_rows => Choice::Cpu("this job is too small to repay the round trips to the GPU"),
+            Some(_) => Choice::Cpu("this job is done before the GPU could load it"),
+            None if !is_faster(AdapterKind::Discrete, None) => {
+                Choice::Cpu("this job is done before a GPU could start and load it")
+            }
+            None => match adapters().into_iter().find(|adapter| adapter.kind != AdapterKind::Software) {
+                None => Choice::Cpu("no hardware GPU was found"),
+                Some(adapter) if is_faster(adapter.kind, None) => {
+                    Choice::Gpu(vec![adapter], "this job repays its start-up and upload")
+                }
+                Some(_) => Choice::Cpu("an integrated GPU would not repay its start-up on this job"),
+            },
+        }
     }
 
     /// Picks the engine. `adapters` loads drivers, so it is called only if the answer depends on it.
-    pub fn place(&self, device: Device, adapters: impl FnOnce() -> Vec<Adapter>) -> Result<Choice> {
+    pub fn place(
+        &self,
+        device: Device,
+        open: Option<OpenGpu>,
+        adapters: impl FnOnce() -> Vec<Adapter>,
+    ) -> Result<Choice> {
         Ok(match device {
             Device::Reference => Choice::Reference,
-            Device::Auto if self.columns > max_columns(self.outputs, self.entries.is_some()) => {
-                Choice::Cpu("the rows are too wide for a GPU")
+            Device::Auto => self.place_automatically(open, adapters),
+            Device::Gpu if let Some(open) = open.filter(|open| open.has_rows) => {
+                Choice::Gpu(vec![open.adapter], "the data is there already")
             }
-            Device::Auto if self.cpu_seconds() <= self.gpu_seconds(AdapterKind::Discrete) => {
-                Choice::Cpu("this job is done before a GPU could start and load it")
-            }
-            Device::Auto => match adapters().into_iter().find(|adapter| adapter.kind != AdapterKind::Software) {
-                None => Choice::Cpu("no hardware GPU was found"),
-                Some(adapter) if self.cpu_seconds() <= self.gpu_seconds(adapter.kind) => {
-                    Choice::Cpu("an integrated GPU would not repay its start-up on this job")
-                }
-                Some(adapter) => Choice::Gpu(vec![adapter], "this job repays its start-up and upload"),
-            },
             Device::AllGpus => match equals(adapters()) {
                 none if none.is_empty() => return Err(Error::NoGpu(why_none().into())),
                 all => Choice::Gpu(all, "as asked"),
@@ -231,35 +283,61 @@ mod tests {
     }
 
     fn job(rows: usize, passes: usize) -> Job {
-        Job { rows, columns: 256, outputs: 1, entries: None, bytes: 4 * 256 * rows, passes, threads: 8 }
+        Job {
+            rows,
+            columns: 256,
+            outputs: 1,
+            entries: None,
+            bytes: 4 * 256 * rows,
+            is_double: false,
+            passes,
+            gram_flops: 0.0,
+            threads: 8,
+        }
     }
 
     #[test]
     fn auto_does_not_load_a_driver_for_a_small_job_or_for_few_passes() {
-        for job in [job(1000, 1000), job(10_000_000, 5)] {
-            assert!(matches!(job.place(Device::Auto, || panic!("drivers loaded")), Ok(Choice::Cpu(_))));
+        for job in [job(1000, 1000), job(4_000_000, 3)] {
+            assert!(matches!(job.place(Device::Auto, None, || panic!("drivers loaded")), Ok(Choice::Cpu(_))));
         }
     }
 
     #[test]
     fn auto_takes_hardware_for_a_long_job_but_never_software() {
         let long = job(1_000_000, 1000);
-        assert!(matches!(long.place(Device::Auto, || adapter(AdapterKind::Discrete)), Ok(Choice::Gpu(..))));
-        assert!(matches!(long.place(Device::Auto, || adapter(AdapterKind::Software)), Ok(Choice::Cpu(_))));
-        assert!(matches!(long.place(Device::Auto, Vec::new), Ok(Choice::Cpu(_))));
+        assert!(matches!(long.place(Device::Auto, None, || adapter(AdapterKind::Discrete)), Ok(Choice::Gpu(..))));
+        assert!(matches!(long.place(Device::Auto, None, || adapter(AdapterKind::Software)), Ok(Choice::Cpu(_))));
+        assert!(matches!(long.place(Device::Auto, None, Vec::new), Ok(Choice::Cpu(_))));
     }
 
     #[test]
     fn auto_takes_hardware_for_few_passes_with_many_outputs() {
         let softmax = Job { outputs: 1000, ..job(1_000_000, 20) };
-        assert!(matches!(softmax.place(Device::Auto, || adapter(AdapterKind::Discrete)), Ok(Choice::Gpu(..))));
+        assert!(matches!(softmax.place(Device::Auto, None, || adapter(AdapterKind::Discrete)), Ok(Choice::Gpu(..))));
+    }
+
+    #[test]
+    fn auto_counts_only_what_an_open_gpu_still_lacks() {
+        let takes_gpu = |job: Job, state: Option<(bool, bool)>| {
+            let open = state.map(|(has_kernels, has_rows)| OpenGpu {
+                adapter: adapter(AdapterKind::Discrete).remove(0),
+                has_kernels,
+                has_rows,
+            });
+            matches!(job.place(Device::Auto, open, || adapter(AdapterKind::Discrete)), Ok(Choice::Gpu(..)))
+        };
+        let in_each_state = |job| [None, Some((true, false)), Some((true, true))].map(|state| takes_gpu(job, state));
+        assert_eq!(in_each_state(job(400_000, 12)), [false, true, true]);
+        assert_eq!(in_each_state(job(400_000, 3)), [false, false, true]);
+        assert_eq!(in_each_state(job(1000, 12)), [false; 3]);
     }
 
     #[test]
     fn an_explicit_gpu_takes_software_and_fails_without_an_adapter() {
         let small = job(10, 1);
-        assert!(matches!(small.place(Device::Gpu, || adapter(AdapterKind::Software)), Ok(Choice::Gpu(..))));
-        assert!(matches!(small.place(Device::Gpu, Vec::new), Err(Error::NoGpu(_))));
-        assert!(matches!(small.place(Device::GpuAt(1), || adapter(AdapterKind::Discrete)), Err(Error::NoGpu(_))));
+        assert!(matches!(small.place(Device::Gpu, None, || adapter(AdapterKind::Software)), Ok(Choice::Gpu(..))));
+        assert!(matches!(small.place(Device::Gpu, None, Vec::new), Err(Error::NoGpu(_))));
+        assert!(matches!(small.place(Device::GpuAt(1), None, || adapter(AdapterKind::Discrete)), Err(Error::NoGpu(_))));
     }
 }

@@ -14,11 +14,16 @@ const COPY_FACTOR: f64 = 4.0;
 const LEAST_PASS: f64 = 1e5;
 /// No pass over a cluster costs less than this many bytes, because of the round trip.
 const LEAST_CLUSTER_PASS: f64 = 1e9;
+/// A GPU reads and multiplies about this many times as fast as the CPU beside it, and a round trip to it costs this many bytes.
+const GPU_SPEED: f64 = 20.0;
+const GPU_ROUND_TRIP: f64 = 1e7;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Costs {
     /// One pass, in bytes read.
     pass: f64,
+    /// How many times as fast as the CPU the engine is that holds the rows.
+    speed: f64,
     row_bytes: f64,
     /// The values that a sparse row stores, on average.
     sparse_row: Option<f64>,
@@ -29,11 +34,13 @@ pub(crate) struct Costs {
 }
 
 impl Costs {
-    pub(super) fn of(task: &Task<'_>) -> Self {
+    /// Those of the CPU.
+    pub fn of(task: &Task<'_>) -> Self {
         let x = &task.data.x;
         let outputs = task.outputs() as f64;
         let row_values = x.stored() as f64 / x.rows() as f64;
-        let row_bytes = x.bytes() as f64 / x.rows() as f64;
+        // Narrow values are widened, which takes about as long as reading half of an `f32`.
+        let row_bytes = (x.bytes() as f64 / x.rows() as f64).max(2.0 * row_values);
         let rows = task.global.map_or(x.rows(), |global| global.rows);
         let pass = match x.is_sparse() {
             true => BYTES_PER_ENTRY * (row_values * rows as f64 + 4.0 * task.width() as f64) * outputs.sqrt(),
@@ -42,6 +49,7 @@ impl Costs {
         };
         Self {
             pass: pass.max(if task.global.is_some() { LEAST_CLUSTER_PASS } else { LEAST_PASS }),
+            speed: 1.0,
             row_bytes,
             sparse_row: x.is_sparse().then_some(row_values),
             available_rows: x.rows(),
@@ -49,7 +57,12 @@ impl Costs {
         }
     }
 
-    /// Dense linear algebra of so many floating-point operations.
+    /// Those of a GPU that has all operations.
+    pub(super) fn on_gpu(self) -> Self {
+        Self { pass: self.pass / GPU_SPEED + GPU_ROUND_TRIP, speed: GPU_SPEED, ..self }
+    }
+
+    /// Dense linear algebra of so many floating-point operations, on the CPU.
     pub fn arithmetic(&self, flops: f64) -> f64 {
         flops / FLOPS_PER_BYTE / self.pass
     }
@@ -57,7 +70,8 @@ impl Costs {
     /// Drawing so many `rows`, and reading each once.
     pub fn sampling(&self, rows: usize) -> f64 {
         rows as f64
-            * (COPY_FACTOR * self.row_bytes + if self.sparse_row.is_some() { 0.0 } else { BYTES_PER_SAMPLED_ROW })
+            * (COPY_FACTOR * self.row_bytes / self.speed
+                + if self.sparse_row.is_some() { 0.0 } else { BYTES_PER_SAMPLED_ROW })
             / self.pass
     }
 
@@ -65,7 +79,7 @@ impl Costs {
     pub fn gram(&self, rows: usize, columns: usize) -> f64 {
         match self.sparse_row {
             Some(values) => rows as f64 * values.min(columns as f64).powi(2) / 4.0 * BYTES_PER_ENTRY / self.pass,
-            None => self.arithmetic(rows as f64 * (columns as f64).powi(2)),
+            None => self.arithmetic(rows as f64 * (columns as f64).powi(2)) / self.speed,
         }
     }
 }

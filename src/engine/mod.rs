@@ -3,7 +3,10 @@
 pub(crate) mod choice;
 mod cost;
 pub(crate) mod cpu;
+mod device_matrix;
 pub(crate) mod gpu;
+mod importance;
+pub(crate) mod monitor;
 mod operations;
 mod parts;
 mod reference;
@@ -16,12 +19,13 @@ mod tests;
 pub use choice::{Device, DeviceKind, Placement, Share};
 pub(crate) use cost::Costs;
 pub(crate) use cpu::{Block, Direction};
+pub use device_matrix::DeviceMatrix;
+pub(crate) use importance::Importance;
 pub(crate) use operations::{BatchProducts, Design, Engine, Moments};
 pub(crate) use reference::ReferenceEngine;
-pub(crate) use resident::Resident;
+pub(crate) use resident::{GpuPolicy, Resident};
 pub(crate) use sample::{Run, Sample};
 
-use self::cpu::Importance;
 use crate::Result;
 use crate::problem::vector::add_scaled;
 use crate::problem::{Coordinates, Iterate, Progress, StopRule, Task, UpdateRule};
@@ -84,11 +88,34 @@ pub(crate) trait PassEngine: Send + Sync {
         None
     }
 
+    /// The same at any `parameters`, if it can tell that without a pass of the CPU.
+    fn curvatures_at(&mut self, _parameters: &[f64]) -> Result<Option<Vec<Importance>>> {
+        Ok(None)
+    }
+
+    /// How each of `models`, which are parameters one after another, does on some `rows` of `task`.
+    /// An engine whose scores are at hand anyway gives no answer.
+    fn held_out(&mut self, _task: &Task<'_>, _rows: &[usize], _models: &[f64]) -> Result<Option<Vec<HeldOut>>> {
+        Ok(None)
+    }
+
+    /// Itself, if it has the operations on chosen rows too, and is a better place for them than the CPU.
+    fn as_complete(&self) -> Option<&dyn Engine> {
+        None
+    }
+
     /// Takes steps of gradient descent from `at` without the host, until `rule` holds or it is time
     /// to report. An engine that cannot takes none. On an error `at` is unchanged.
     fn descend(&mut self, _descent: &Descent<'_>, _at: &mut Iterate) -> Result<Option<Descended>> {
         Ok(None)
     }
+}
+
+/// The weighted mean loss of a model on some rows, and the weighted fraction of them whose class is the likeliest.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct HeldOut {
+    pub loss: f64,
+    pub accuracy: Option<f64>,
 }
 
 /// All that a device needs to run gradient descent by itself.

@@ -15,11 +15,13 @@ pub(crate) struct Design<'d> {
     /// The features, in order, if not all of them.
     pub features: Option<&'d [usize]>,
     pub has_targets: bool,
+    /// The narrowest arithmetic that its scores and its moments may be computed in.
+    pub precision: Precision,
 }
 
 impl<'d> Design<'d> {
     pub fn new(data: &'d Dataset<'d>, units: &'d Scaling) -> Self {
-        Self { data, units, features: None, has_targets: false }
+        Self { data, units, features: None, has_targets: false, precision: Precision::F64 }
     }
 
     pub fn width(&self) -> usize {

@@ -2,10 +2,9 @@
 
 use std::ops::Range;
 
-use super::gpu::is_out_of_memory;
 use super::{PassEngine, Sums};
-use crate::Result;
 use crate::problem::Task;
+use crate::{Error, Result};
 
 pub(super) struct Parts(pub Vec<Box<dyn PassEngine>>);
 
@@ -41,7 +40,7 @@ pub(super) fn share_out<D, E>(
         let fair = (rows - first).div_ceil(devices.len() - index);
         for offered in std::iter::successors(Some(fair), |&count| Some(count / 4 * 3)).take_while(|&count| count > 0) {
             match load(device, first..first + offered) {
-                Err(error) if is_out_of_memory(&error) => continue,
+                Err(Error::GpuOutOfMemory) => continue,
                 outcome => loaded.extend(outcome?.inspect(|(_, taken)| first += taken)),
             }
             break;
@@ -53,14 +52,12 @@ pub(super) fn share_out<D, E>(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Error;
-    use crate::engine::gpu::out_of_memory;
 
     #[test]
     fn a_device_that_runs_out_of_memory_is_offered_fewer_rows() {
         let load = |&room: &usize, rows: Range<usize>| match rows.len() <= room {
             true => Ok(Some((rows.start, rows.len()))),
-            false => Err(out_of_memory()),
+            false => Err(Error::GpuOutOfMemory),
         };
         assert_eq!(share_out(1000, &[600, 600], load).unwrap(), (vec![(0, 500), (500, 500)], 1000..1000));
         assert_eq!(share_out(1000, &[0, 400, 300], load).unwrap(), (vec![(0, 375), (375, 261)], 636..1000));

@@ -3,21 +3,35 @@
 use std::sync::Arc;
 
 use super::choice::{Choice, DeviceKind, Placement, Share};
-use super::cpu::{Cpu, CpuEngine, Importance, Survey};
-use super::gpu::{Gpu, GpuEngine};
+use super::cpu::{Cpu, CpuEngine, Survey};
+use super::gpu::{DeviceCopy, DeviceRows, Gpu, GpuEngine, Loader};
+use super::monitor::{GpuTimes, Monitor};
 use super::parts::{Parts, share_out};
 use super::remote::Remote;
-use super::{Costs, Descended, Descent, Design, Direction, Engine, PassEngine, ReferenceEngine, Sample, Sums, sample};
+use super::{
+    Costs, Descended, Descent, Design, Direction, Engine, HeldOut, Importance, PassEngine, ReferenceEngine, Sample,
+    Sums, sample,
+};
 use crate::data::{Dataset, Precision, Statistics};
-use crate::problem::{Iterate, Loss, Task};
+use crate::problem::{Interruption, Iterate, Loss, Task};
 use crate::threads::Threads;
 use crate::{Error, Result};
 
-/// Reads of all of X.
+/// Reads of all of X. An upload is one of the CPU's.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Passes {
     pub all: usize,
     pub gpu: usize,
+}
+
+/// What a fit may do with GPUs.
+#[derive(Clone)]
+pub(crate) struct GpuPolicy {
+    /// The memory that it may take of each.
+    pub bytes: usize,
+    /// Whether the CPU takes over if one fails.
+    pub may_fall_back: bool,
+    pub interruption: Interruption,
 }
 
 pub(crate) struct Resident<'a> {
@@ -28,7 +42,7 @@ pub(crate) struct Resident<'a> {
     passes: Passes,
     /// Whether the rows have other weights than those that the statistics were taken with.
     is_reweighted: bool,
-    /// The engine for operations on chosen rows.
+    /// The engine for operations on chosen rows, unless the fast one has them.
     host: Box<dyn Engine>,
     /// The engine in `f32`, if there is one: the GPU, or the CPU on dense `f32` data.
     fast: Option<Box<dyn PassEngine>>,
@@ -37,6 +51,9 @@ pub(crate) struct Resident<'a> {
     last: (Precision, Vec<f64>),
     /// Whether the CPU takes over if the GPU fails.
     may_fall_back: bool,
+    monitor: Arc<Monitor>,
+    /// All rows, if one GPU holds them.
+    device_rows: Option<Arc<DeviceRows>>,
 }
 
 impl<'a> Resident<'a> {
@@ -58,6 +75,8 @@ impl<'a> Resident<'a> {
             is_reweighted: false,
             last: (precision, Vec::new()),
             may_fall_back: false,
+            monitor: Arc::default(),
+            device_rows: None,
             placement: Placement::on_cpu(cpu, "as asked".into()),
             passes: Passes { all: survey.passes, gpu: 0 },
             task: Arc::new(task),
@@ -66,13 +85,50 @@ impl<'a> Resident<'a> {
         }
     }
 
-    /// Moves to the engine of `choice`, which may take `gpu_bytes` of each GPU.
-    pub fn placed(mut self, choice: Choice, gpu_bytes: usize, may_fall_back: bool) -> Result<Self> {
+    /// Surveys the rows of `outline` and moves to the engine of `choice`. If one GPU can hold them as they are, it makes the survey.
+    pub fn load(outline: Task<'a>, cpu: Cpu, precision: Precision, choice: Choice, policy: &GpuPolicy) -> Result<Self> {
+        let monitor = Arc::new(Monitor::default());
+        monitor.watch(&policy.interruption);
+        let gpu = match &choice {
+            Choice::Gpu(adapters, _) if adapters.len() == 1 => Gpu::shared(&adapters[0]).ok(),
+            _ => None,
+        };
+        let kept = DeviceCopy::of(&outline.data.x).map(|copy| Arc::clone(&copy.rows));
+        let kept = kept.filter(|rows| gpu.as_ref().is_some_and(|gpu| Arc::ptr_eq(gpu, rows.gpu())));
+        let mut passes = Passes::default();
+        let device_rows = match gpu.filter(|_| kept.is_none() && precision == Precision::F32) {
+            // A failure is met again, and then dealt with, by the usual way of loading.
+            Some(gpu) => Loader { gpu: &gpu, cpu, monitor: &monitor, bytes: policy.bytes }
+                .upload_unsurveyed(&outline)
+                .unwrap_or(None)
+                .inspect(|_| passes.all += 1),
+            None => kept,
+        };
+        let Task { data, loss, .. } = outline;
+        let mut on_gpu = |centres: &[f64], scales: &[f64]| {
+            let rows = device_rows.as_ref().filter(|rows| rows.can_survey())?;
+            passes = Passes { all: passes.all + DeviceRows::SURVEY_PASSES, gpu: DeviceRows::SURVEY_PASSES };
+            rows.survey(&monitor, cpu.threads, &data, (centres, scales)).ok()
+        };
+        let survey = Survey::starting_with(&mut on_gpu, &data, cpu, precision)?;
+        passes.all += survey.passes;
+        Self {
+            monitor,
+            device_rows,
+            passes,
+            ..Self::of(Task::new(data, loss, &survey.statistics), survey, cpu, precision)
+        }
+        .placed(choice, policy)
+    }
+
+    /// Moves to the engine of `choice`.
+    pub fn placed(mut self, choice: Choice, policy: &GpuPolicy) -> Result<Self> {
         match choice {
             Choice::Cpu(reason) => self.placement.reason = reason.into(),
             Choice::Gpu(adapters, reason) => {
                 self.placement.reason = reason.into();
-                return self.moved_to(adapters.iter().map(Gpu::shared).collect(), gpu_bytes, may_fall_back);
+                self.watch(&policy.interruption);
+                return self.moved_to(adapters.iter().map(Gpu::shared).collect(), policy.bytes, policy.may_fall_back);
             }
             Choice::Reference => {
                 (self.fast, self.exact) = (None, Box::new(ReferenceEngine::new(&self.task)));
@@ -90,9 +146,18 @@ impl<'a> Resident<'a> {
     pub fn moved_to(mut self, gpus: Result<Vec<Arc<Gpu>>>, gpu_bytes: usize, may_fall_back: bool) -> Result<Self> {
         self.may_fall_back = may_fall_back;
         let (task, cpu) = (Arc::clone(&self.task), self.cpu);
+        let mut kept = self.device_rows.take().filter(|rows| rows.is_usable() && rows.suits(&task));
+        let mut has_uploaded = false;
         let load = |gpu: &Arc<Gpu>, rows| {
-            let loaded = GpuEngine::within(gpu, &task, rows, gpu_bytes, cpu)?;
-            Ok(loaded.map(|(engine, taken)| ((engine, gpu.adapter.label()), taken)))
+            let loader = Loader { gpu, cpu, monitor: &self.monitor, bytes: gpu_bytes };
+            has_uploaded |= kept.is_none();
+            let Some(rows) = kept.take().map_or_else(|| loader.upload_for(&task, rows), |kept| Ok(Some(kept)))? else {
+                return Ok(None);
+            };
+            let engine = loader.engine(Arc::clone(&rows), &task)?;
+            let taken = engine.rows();
+            self.device_rows = (taken == task.data.rows()).then_some(rows);
+            Ok(Some(((engine, gpu.adapter.label()), taken)))
         };
         let (loaded, rest) = match gpus.and_then(|gpus| share_out(task.data.rows(), &gpus, load)) {
             Ok(shared) => shared,
@@ -106,6 +171,7 @@ impl<'a> Resident<'a> {
             self.placement.reason = "no row fits in the GPU's memory".into();
             return Ok(self);
         }
+        self.passes.all += usize::from(has_uploaded);
         (self.placement.kind, self.placement.name) = (DeviceKind::Gpu, split[0].name.clone());
         if !rest.is_empty() {
             split.push(Share { kind: DeviceKind::Cpu, name: cpu.name(), rows: rest.len() });
@@ -127,10 +193,19 @@ impl<'a> Resident<'a> {
     }
 
     /// Makes `engine`, which must hold this task, the one that works in `f32`.
-    pub fn use_gpu(&mut self, engine: GpuEngine, gpu: &Gpu) {
+    pub fn use_gpu(&mut self, engine: GpuEngine) {
+        (self.placement.kind, self.placement.name) = (DeviceKind::Gpu, engine.gpu().adapter.label());
         self.fast = Some(Box::new(engine));
-        self.placement.kind = DeviceKind::Gpu;
-        self.placement.name = gpu.adapter.label();
+    }
+
+    /// The copy of all rows that a GPU holds, if one does. The rows must have no weights.
+    pub(super) fn device_copy(&self) -> Option<DeviceCopy> {
+        self.device_rows.clone().map(|rows| DeviceCopy::new(rows, &self.task))
+    }
+
+    /// Lets `interruption` end any long wait for a GPU.
+    pub fn watch(&self, interruption: &Interruption) {
+        self.monitor.watch(interruption);
     }
 
     /// The arithmetic of the fastest engine.
@@ -185,7 +260,17 @@ impl<'a> Resident<'a> {
 
     /// The engine for operations on chosen rows. Those on a sample do not count as passes.
     pub fn engine(&self) -> &dyn Engine {
-        &*self.host
+        self.complete_gpu().unwrap_or(&*self.host)
+    }
+
+    fn complete_gpu(&self) -> Option<&dyn Engine> {
+        self.fast.as_ref()?.as_complete()
+    }
+
+    /// How each of `models` does on `rows`, if a GPU can tell in `f32`.
+    pub fn held_out(&mut self, rows: &[usize], models: &[f64]) -> Result<Option<Vec<HeldOut>>> {
+        let outcome = self.fast.as_mut().map_or(Ok(None), |fast| fast.held_out(&self.task, rows, models));
+        outcome.or_else(|error| self.fall_back(error).map(|()| None))
     }
 
     pub fn threads(&self) -> Threads {
@@ -193,7 +278,8 @@ impl<'a> Resident<'a> {
     }
 
     pub fn costs(&self) -> Costs {
-        Costs::of(&self.task)
+        let costs = Costs::of(&self.task);
+        if self.complete_gpu().is_some() { costs.on_gpu() } else { costs }
     }
 
     pub fn statistics(&self) -> &Statistics {
@@ -210,14 +296,15 @@ impl<'a> Resident<'a> {
         self.survey.importance[row].value() / self.task.data.weight(row)
     }
 
-    /// Counts operations on chosen rows that between them read every row once.
-    pub fn count_pass(&mut self) {
+    /// Counts operations on chosen rows that between them read every row once, in this `precision`.
+    pub fn count_pass(&mut self, precision: Precision) {
         self.passes.all += 1;
+        self.passes.gpu += usize::from(precision == Precision::F32 && self.complete_gpu().is_some());
     }
 
     /// All rows that have weight, for an operation that reads them once. It counts as a pass.
     pub fn all_rows(&mut self) -> Sample {
-        self.count_pass();
+        self.count_pass(Precision::F64);
         Sample::of_rows(&self.task.data, 0..self.task.data.rows())
     }
 
@@ -257,9 +344,9 @@ impl<'a> Resident<'a> {
         direction.responding_rows(self.cpu, &self.task.data, most)
     }
 
-    /// The passes since this was last called.
-    pub fn take_passes(&mut self) -> Passes {
-        std::mem::take(&mut self.passes)
+    /// The passes, and the time spent on GPUs, since this was last called.
+    pub fn take_usage(&mut self) -> (Passes, GpuTimes) {
+        (std::mem::take(&mut self.passes), self.monitor.take_times())
     }
 
     /// The rough curvature of each row at `parameters`. It is free if the CPU's last pass was there.
@@ -267,6 +354,14 @@ impl<'a> Resident<'a> {
         let engine = if self.last.0 == Precision::F32 { self.fast.as_ref() } else { Some(&self.exact) };
         if let Some(recorded) = engine.and_then(|engine| engine.curvatures()).filter(|_| self.last.1 == parameters) {
             return Ok(recorded.to_vec());
+        }
+        match self.fast.as_mut().map_or(Ok(None), |fast| fast.curvatures_at(parameters)) {
+            Ok(Some(curvatures)) => {
+                self.count_fast_passes(1);
+                return Ok(curvatures);
+            }
+            Ok(None) => {}
+            Err(error) => self.fall_back(error)?,
         }
         let mut engine =
             CpuEngine::new(self.cpu, if self.task.units.suits_f32() { self.last.0 } else { Precision::F64 });
@@ -289,10 +384,10 @@ impl<'a> Resident<'a> {
     }
 
     fn fall_back(&mut self, error: Error) -> Result<()> {
-        if !self.may_fall_back {
+        if !self.may_fall_back || matches!(error, Error::Interrupted) {
             return Err(error);
         }
-        self.fast = None;
+        (self.fast, self.device_rows) = (None, None);
         self.placement = Placement::on_cpu(self.cpu, error.to_string());
         Ok(())
     }

@@ -2,7 +2,7 @@
 
 use rand::RngExt;
 
-use super::cpu::Importance;
+use super::Importance;
 use crate::data::{Dataset, synthetic};
 use crate::threads::Threads;
 

@@ -6,7 +6,7 @@ use ndarray::{Array1, Array2, ShapeBuilder};
 
 use super::cpu::{Cpu, CpuEngine, Survey, scores};
 use super::{Design, Engine, PassEngine, ReferenceEngine, Sample, Sums};
-use crate::data::{Dataset, Precision, Real, synthetic};
+use crate::data::{Dataset, ElementType, Matrix, Precision, Real, synthetic};
 use crate::problem::{Interruption, Loss, Task};
 
 /// Seeded rows. If `weighted`, every third has no weight, and holds values that must not matter.
@@ -18,6 +18,25 @@ pub(super) fn problem<T: Real>(rows: usize, columns: usize, column_major: bool, 
     let data = Dataset::new(x, Array1::from_shape_fn(rows, |i| value(i, columns))).unwrap();
     let weights = Array1::from_shape_fn(rows, |i| if ignored(i) { 0.0 } else { 2.0 + value(i, columns + 1) });
     if weighted { data.with_weights(weights).unwrap() } else { data }
+}
+
+pub(super) const ELEMENT_TYPES: [ElementType; 6] =
+    [ElementType::F64, ElementType::F32, ElementType::F16, ElementType::Bf16, ElementType::I8, ElementType::U8];
+
+/// Seeded values of this type, of about the size that a byte holds.
+pub(super) fn matrix_of_type(element: ElementType, rows: usize, columns: usize, column_major: bool) -> Matrix<'static> {
+    let draws = synthetic::uniform((rows + columns) as u64, rows * columns);
+    let values = Array2::from_shape_fn((rows, columns).set_f(column_major), |(i, j)| {
+        100.0 * draws[i * columns + j] + (j % 20) as f64
+    });
+    match element {
+        ElementType::F64 => values.into(),
+        ElementType::F32 => values.mapv(|value| value as f32).into(),
+        ElementType::F16 => values.mapv(half::f16::from_f64).into(),
+        ElementType::Bf16 => values.mapv(half::bf16::from_f64).into(),
+        ElementType::I8 => values.mapv(|value| value as i8).into(),
+        ElementType::U8 => values.mapv(|value| (value + 130.0) as u8).into(),
+    }
 }
 
 /// The task of `loss` on rows that are prepared for it.
@@ -129,6 +148,40 @@ fn f64_kernels_agree_with_the_reference() {
 #[test]
 fn f64_kernels_on_f32_data_agree_with_the_reference() {
     check_kernels::<f32>(Precision::F64, 1e-12);
+}
+
+#[test]
+fn narrow_types_are_read_as_the_numbers_that_they_hold() {
+    let shapes = [(1, 1), (37, 3), (1025, 17), (301, 67), (9, 5000), (20_001, 33)];
+    for (element, (rows, columns)) in
+        ELEMENT_TYPES[2..].iter().flat_map(|&element| shapes.map(|shape| (element, shape)))
+    {
+        for (column_major, outputs) in [(false, 1), (true, 1), (false, 6), (true, 6)] {
+            let (mut task, parameters) = trial(rows, columns, (Loss::Squared, outputs), 1.0);
+            task.data.x = matrix_of_type(element, rows, columns, column_major);
+            task.units.scales.fill(60.0);
+            let mut wide = task.data.view();
+            wide.x = Array2::from_shape_fn((rows, columns), |(i, j)| task.data.x.get(i, j)).into();
+            let (design, exact) = (Design::new(&task.data, &task.units), exact(&task, &parameters));
+            let expected = Survey::new(&wide, cpus()[0], Precision::F64).unwrap().statistics.deviations;
+            for (cpu, (precision, tolerance)) in
+                cpus().into_iter().flat_map(|cpu| [(cpu, (Precision::F32, 1e-5)), (cpu, (Precision::F64, 1e-12))])
+            {
+                let mut engine = CpuEngine::new(cpu, precision);
+                let error = engine.sums(&task, &parameters).unwrap().error(&exact);
+                assert!(error < tolerance, "{rows} x {columns} {element:?}, {}: {error:e}", cpu.name());
+                let found = Survey::new(&task.data, cpu, precision).unwrap().statistics.deviations;
+                approx::assert_relative_eq!(&found[..], &expected[..], max_relative = tolerance);
+                let rows = [rows - 1, 0, rows / 2];
+                let of_wide = engine.scores(&Design { data: &wide, ..design }, &rows, &parameters);
+                approx::assert_relative_eq!(
+                    &engine.scores(&design, &rows, &parameters)[..],
+                    &of_wide[..],
+                    epsilon = 1e-12
+                );
+            }
+        }
+    }
 }
 
 #[test]

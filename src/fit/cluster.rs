@@ -78,7 +78,14 @@ impl Trainer {
             passes,
         );
         let offset = all.form.has_offsets.then(|| schema.offset.clone().unwrap_or_else(Offset::unnamed));
-        Ok(Loaded { resident, occupied: Occupied::default(), offset, loss: self.loss, unreported: started.elapsed() })
+        Ok(Loaded {
+            resident,
+            occupied: Occupied::default(),
+            selection: None,
+            offset,
+            loss: self.loss,
+            unreported: started.elapsed(),
+        })
     }
 
     /// The theta that fits the sample alone, if it has one. Starting there saves the cluster its first few passes.

@@ -6,8 +6,8 @@ use faer::Mat;
 use super::solve::original;
 use super::{Path, PathFit, Solver, Split, Trainer};
 use crate::Result;
-use crate::data::{Precision, Symmetric, matrix_of, zero_matrix};
-use crate::engine::{Design, Resident, Sample};
+use crate::data::{Dataset, Precision, Symmetric, matrix_of, zero_matrix};
+use crate::engine::{Costs, Design, Resident, Sample};
 use crate::linalg::{Cholesky, Lasso, Workers};
 use crate::objective::{LinearObjective, Units};
 use crate::problem::vector::{difference, dot};
@@ -38,10 +38,10 @@ struct Fold {
 }
 
 impl Trainer {
-    pub(super) fn sums_by_fold(&self, resident: &Resident<'_>) -> bool {
-        let Task { data, loss, .. } = &*resident.task;
-        let width = resident.task.width();
-        let costs = resident.costs();
+    pub(super) fn sums_by_fold(&self, task: &Task<'_>) -> bool {
+        let Task { data, loss, .. } = task;
+        let width = task.width();
+        let costs = Costs::of(task);
         let cost = costs.gram(data.rows(), width) + costs.arithmetic((width as f64).powi(3) / 3.0);
         *loss == Loss::Squared
             && data.y.len() == 1
@@ -82,10 +82,10 @@ fn follow(
     let task = objective.resident.task.clone();
     let data = &task.data;
     let size = task.width() + 1;
-    let is_partition = is_partition(splits, data.rows());
+    let is_partition = is_partition(splits, data);
     let keeps_tests = is_partition && splits.len() * size * size * size_of::<f64>() <= KEPT_BYTES.max(data.x.bytes());
     let reads = if is_partition { 2 - usize::from(keeps_tests) } else { splits.len() };
-    (0..reads).for_each(|_| objective.resident.count_pass());
+    (0..reads).for_each(|_| objective.resident.count_pass(precision));
 
     let objective = &*objective;
     let workers = objective.workers();
@@ -130,11 +130,12 @@ fn follow(
     Ok(Some(paths))
 }
 
-/// Whether each row is tested once, and is trained on by all other splits.
-fn is_partition(splits: &[Split], rows: usize) -> bool {
+/// Whether each row that has weight is tested once, and is trained on by all other splits.
+fn is_partition(splits: &[Split], data: &Dataset<'_>) -> bool {
     let holds_each_row_once = |mut sides: &mut dyn Iterator<Item = &usize>| {
-        let mut is_seen = vec![false; rows];
-        Iterator::all(&mut sides, |&row| !std::mem::replace(&mut is_seen[row], true)) && !is_seen.contains(&false)
+        let mut is_seen = vec![false; data.rows()];
+        Iterator::all(&mut sides, |&row| !std::mem::replace(&mut is_seen[row], true))
+            && is_seen.iter().enumerate().all(|(row, &is_seen)| is_seen || data.weight(row) == 0.0)
     };
     holds_each_row_once(&mut splits.iter().flat_map(|split| &split.test))
         && splits.iter().all(|split| holds_each_row_once(&mut split.train.iter().chain(&split.test)))

@@ -7,7 +7,7 @@ use statrs::distribution::{ContinuousCDF, StudentsT};
 
 use super::solve::Solved;
 use super::{Notice, Trainer};
-use crate::data::{Dataset, Schema, matrix_of, zero_matrix};
+use crate::data::{Dataset, Precision, Schema, matrix_of, zero_matrix};
 use crate::engine::{Resident, Sample};
 use crate::objective::{Curvature, Hessian, LinearHessian, LinearObjective, Units};
 use crate::problem::vector::{difference, dot, norm};
@@ -136,6 +136,7 @@ impl Trainer {
         notices.extend((is_reweighted && kind == StdErrors::Classical).then_some(Notice::RobustForWeights));
         let kind = if is_reweighted || matches!(loss, Loss::Huber { .. }) { StdErrors::Robust } else { kind };
         let mut objective = self.objective(resident, Units::Balanced);
+        objective.precision = Precision::F64;
         let theta = objective.units.to_scaled(&solved.parameters);
         let sample = objective.resident.all_rows();
         let mut scores = objective.linear_scores(&sample.rows, &theta);
@@ -163,7 +164,7 @@ impl Trainer {
             Curvature::new(rows.sample.clone(), outputs, curvatures),
             self.seed,
         )?;
-        (0..1 + usize::from(kind == StdErrors::Robust)).for_each(|_| objective.resident.count_pass());
+        (0..1 + usize::from(kind == StdErrors::Robust)).for_each(|_| objective.resident.count_pass(Precision::F64));
         let objective = &objective;
         let basis = hessian.basis();
         let rank =

@@ -58,7 +58,7 @@ impl Fit {
             "rows_dropped": 0,
             "metrics": report.metrics,
             "device": report.device,
-            "seconds": {"read": 0.0, "fit": report.seconds},
+            "seconds": {"read": 0.0, "fit": report.seconds, "upload": report.upload_seconds, "gpu": report.gpu_seconds},
             "notices": notices,
         });
         if model.loss().classifies() {

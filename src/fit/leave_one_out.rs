@@ -71,8 +71,12 @@ impl Trainer {
             return Err(Error::option("cv", problem));
         }
         let cpu = Cpu::new(self.threads)?;
-        let resident =
-            Resident::on_cpu(prepare(data, Loss::Squared, cpu.threads)?, Loss::Squared, cpu, Precision::F64)?;
+        let resident = Resident::on_cpu(
+            prepare(data, Loss::Squared, cpu.threads)?.gathered(),
+            Loss::Squared,
+            cpu,
+            Precision::F64,
+        )?;
         let has_intercept = self.definition.intercept;
         let centred = |centres: &[f64]| centres.iter().map(|centre| centre * f64::from(has_intercept)).collect();
         let scale = |&deviation: &f64| if self.definition.standardize && deviation > 0.0 { deviation } else { 1.0 };

@@ -80,7 +80,7 @@ impl Trainer {
         let kind = self.std_errors.filter(|_| solved.stop != Stop::Interrupted);
         let inference = kind.map(|kind| self.infer(resident, &schema, &solved, kind, &mut notices)).transpose()?;
 
-        let passes = resident.take_passes();
+        let (passes, times) = resident.take_usage();
         let statistics = resident.statistics();
         let stop = solved.stop;
         let report = Report {
@@ -97,6 +97,8 @@ impl Trainer {
             metrics,
             device: resident.placement.clone(),
             seconds: (std::mem::take(&mut data.unreported) + started.elapsed()).as_secs_f64(),
+            upload_seconds: times.upload.as_secs_f64(),
+            gpu_seconds: times.compute.as_secs_f64(),
             history,
             notices,
             cross_validation,
@@ -132,6 +134,7 @@ impl Trainer {
     }
 
     pub(super) fn objective<'r, 'a>(&self, resident: &'r mut Resident<'a>, units: Units) -> LinearObjective<'r, 'a> {
+        resident.watch(&self.interruption);
         let mut objective = LinearObjective::new(resident, self.definition, units);
         objective.interruption = self.interruption.clone();
         objective

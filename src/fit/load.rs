@@ -1,15 +1,16 @@
 //! Checking a data set, and putting it on the device that suits the fit.
 
+use std::borrow::Cow;
 use std::time::{Duration, Instant};
 
 use super::{Solver, Trainer};
 use crate::Result;
 use crate::data::{Dataset, Occupied, Offset, Precision};
-use crate::engine::choice::{Choice, Job};
+use crate::engine::choice::{Choice, Job, OpenGpu};
 use crate::engine::cpu::Cpu;
-use crate::engine::gpu::{Adapter, adapters};
-use crate::engine::{Device, Resident};
-use crate::objective::expected_passes;
+use crate::engine::gpu::{Adapter, DeviceCopy, Gpu, adapters};
+use crate::engine::{Device, GpuPolicy, Resident};
+use crate::objective::expected_work;
 use crate::problem::{Loss, Task, prepare};
 use crate::solver::Accuracy;
 
@@ -29,6 +30,8 @@ pub struct Loaded<'a> {
     pub(crate) resident: Resident<'a>,
     /// The columns that it holds.
     pub(crate) occupied: Occupied,
+    /// If the data was a selection of the rows that a GPU holds: those rows.
+    pub(super) selection: Option<Cow<'a, [usize]>>,
     /// The column of the offsets, which may since have been taken off the targets.
     pub(super) offset: Option<Offset>,
     pub(super) loss: Loss,
@@ -52,39 +55,64 @@ impl Trainer {
         let started = Instant::now();
         let (solver, cpu) = (self.check()?, Cpu::new(self.threads)?);
         self.check_for(data)?;
-        let mut prepared = prepare(data, self.loss, cpu.threads)?;
+        let (mut prepared, selection) = prepare(data, self.loss, cpu.threads)?.unselected()?;
         let occupied = Occupied::narrow(&mut prepared).unwrap_or_default();
-        let resident = Resident::on_cpu(prepared, self.loss, cpu, self.arithmetic_for(data))?;
-        self.check_inference(resident.task.outputs() * (data.columns() + 1))?;
-        let passes = self.expected_passes(solver, &resident);
-        let resident = self.place(resident, data.rows(), passes, adapters)?;
-        Ok(Loaded { resident, occupied, offset: data.offset(), loss: self.loss, unreported: started.elapsed() })
+        let outline = Task::outline(prepared, self.loss);
+        self.check_inference(outline.outputs() * (data.columns() + 1))?;
+        let choice = self.choose(
+            &outline,
+            outline.data.rows(),
+            self.expected_work(solver, &outline),
+            cpu,
+            open_gpu(&outline),
+            adapters,
+        )?;
+        let resident = Resident::load(outline, cpu, self.arithmetic_for(data), choice, &self.gpu_policy())?;
+        Ok(Loaded {
+            resident,
+            occupied,
+            selection,
+            offset: data.offset(),
+            loss: self.loss,
+            unreported: started.elapsed(),
+        })
     }
 
-    /// Moves `resident` to the device that suits so many `passes` over so many `rows` like its own.
-    pub(super) fn place<'a>(
+    /// The device that suits so many `passes` and `gram_flops` over so many `rows` like those of `task`.
+    pub(super) fn choose(
         &self,
-        resident: Resident<'a>,
+        task: &Task<'_>,
         rows: usize,
-        passes: usize,
+        (passes, gram_flops): (usize, f64),
+        cpu: Cpu,
+        open: Option<OpenGpu>,
         adapters: impl FnOnce() -> Vec<Adapter>,
-    ) -> Result<Resident<'a>> {
-        let x = &resident.task.data.x;
+    ) -> Result<Choice> {
+        let x = &task.data.x;
         let scaled = |own: usize| (own as f64 * rows as f64 / x.rows() as f64) as usize;
         let job = Job {
             rows,
             columns: x.columns(),
-            outputs: resident.task.outputs(),
+            outputs: task.outputs(),
             entries: x.is_sparse().then(|| scaled(x.stored())),
             bytes: scaled(x.bytes()),
+            is_double: x.precision() == Precision::F64,
             passes,
-            threads: resident.cpu.threads.count(),
+            gram_flops,
+            threads: cpu.threads.count(),
         };
-        let choice = match (self.device, self.batch_size) {
-            (Device::Auto, Some(_)) => Choice::Cpu("mini-batches run on the CPU"),
-            (device, _) => job.place(device, adapters)?,
-        };
-        resident.placed(choice, self.max_gpu_memory, self.device == Device::Auto)
+        match (self.device, self.batch_size) {
+            (Device::Auto, Some(_)) => Ok(Choice::Cpu("mini-batches run on the CPU")),
+            (device, _) => job.place(device, open, adapters),
+        }
+    }
+
+    pub(super) fn gpu_policy(&self) -> GpuPolicy {
+        GpuPolicy {
+            bytes: self.max_gpu_memory,
+            may_fall_back: self.device == Device::Auto,
+            interruption: self.interruption.clone(),
+        }
     }
 
     /// The narrowest arithmetic that the CPU may use.
@@ -122,14 +150,32 @@ impl Trainer {
         self.stop_rule(0.0).max_iterations.min(typical).saturating_mul(self.learning_rates.len().max(1))
     }
 
-    /// The passes that a GPU could take over. The last few, in `f64`, are the CPU's on either device.
-    fn expected_passes(&self, solver: Solver, resident: &Resident<'_>) -> usize {
-        // A fit along a path starts near its end, and takes about half the passes.
-        let on_paths = if self.expected_fits == 0 || self.sums_by_fold(resident) { 0 } else { self.expected_fits / 2 };
-        let passes = match solver {
-            Solver::Auto => expected_passes(resident, self.definition, F32_TOLERANCE),
-            Solver::Gd => self.expected_descent(),
+    /// The passes, and the arithmetic of the Gram matrices, that a GPU could take over. The last few passes, in `f64`, are the CPU's on either device.
+    fn expected_work(&self, solver: Solver, task: &Task<'_>) -> (usize, f64) {
+        let (passes, gram_flops) = match solver {
+            Solver::Auto => expected_work(task, self.definition, F32_TOLERANCE),
+            Solver::Gd => (self.expected_descent(), 0.0),
         };
-        passes.saturating_mul(1 + on_paths)
+        if self.expected_fits > 0 && self.sums_by_fold(task) {
+            let is_single = self.precision_for(&task.data) == Precision::F32 && !task.data.x.is_sparse();
+            return (
+                passes,
+                gram_flops + f64::from(is_single) * task.data.rows() as f64 * (task.width() as f64).powi(2),
+            );
+        }
+        // A fit along a path starts near its end, and takes about half the passes.
+        (passes.saturating_mul(1 + self.expected_fits / 2), gram_flops)
     }
+}
+
+/// The GPU that holds the rows of `task`, or else the best that is open.
+fn open_gpu(task: &Task<'_>) -> Option<OpenGpu> {
+    let holder = DeviceCopy::of(&task.data.x).map(|copy| copy.rows.gpu().clone());
+    let has_rows = holder.is_some();
+    let gpu = holder.or_else(|| Gpu::already_open().into_iter().min_by_key(|gpu| gpu.adapter.index))?;
+    Some(OpenGpu {
+        adapter: gpu.adapter.clone(),
+        has_kernels: gpu.has_kernels_for(task.data.columns(), task.outputs()),
+        has_rows,
+    })
 }

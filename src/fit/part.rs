@@ -34,7 +34,7 @@ impl Trainer {
     /// As [`load`](Self::load).
     pub fn part<'a>(&self, data: Dataset<'a>, index: usize, slot: usize) -> Result<Part<'a>> {
         let (cpu, has_offsets) = (Cpu::new(self.threads)?, data.offsets.is_some());
-        let data = prepare_part(data, self.loss, cpu.threads)?;
+        let data = prepare_part(data.gathered(), self.loss, cpu.threads)?;
         let found = Survey::new(&data, cpu, self.arithmetic_for(&data))?;
         let (mut class_weights, mut least_weight) = (vec![0.0; data.class_names().len()], f64::INFINITY);
         for (row, weight) in (0..data.rows()).map(|row| (row, data.given_weight(row))).filter(|own| own.1 > 0.0) {
@@ -140,8 +140,10 @@ impl<'a> Part<'a> {
             usable.rotate_left(turn);
             usable
         };
-        let resident = Resident::of(task, survey, Cpu::new(trainer.threads)?, precision);
-        trainer.place(resident, frame.rows_a_worker, frame.passes, in_turn)
+        let cpu = Cpu::new(trainer.threads)?;
+        // Workers that share a machine take its GPUs in turn, whichever of them is open.
+        let choice = trainer.choose(&task, frame.rows_a_worker, (frame.passes, 0.0), cpu, None, in_turn)?;
+        Resident::of(task, survey, cpu, precision).placed(choice, &trainer.gpu_policy())
     }
 }
 

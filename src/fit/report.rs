@@ -34,7 +34,7 @@ pub struct Report {
     pub learning_rate: Option<f64>,
     /// The steps taken.
     pub iterations: usize,
-    /// The reads of all of X.
+    /// The reads of all of X. An upload is one of them.
     pub passes: usize,
     /// Those of them that a GPU made.
     pub gpu_passes: usize,
@@ -46,6 +46,10 @@ pub struct Report {
     pub device: Placement,
     /// The time it took, with the checks and any upload.
     pub seconds: f64,
+    /// The part of that time which sent X to a GPU.
+    pub upload_seconds: f64,
+    /// The part in which a GPU did anything else, with the compiling of its kernels.
+    pub gpu_seconds: f64,
     /// J at each iteration, from 0.
     pub history: Vec<f64>,
     /// What a user should know about the result.

@@ -271,7 +271,7 @@ impl Trainer {
 
     /// Ends a fit as [`Stop::Interrupted`](crate::Stop::Interrupted) once `check` returns true, which it
     /// must then go on doing. It is called on the fitting thread at each iteration and, unlike an
-    /// observer, also during the factorisations that wide data needs before its first.
+    /// observer, also during long factorisations and waits for a GPU. If several GPUs share the rows, their threads call it too.
     pub fn interrupt_when(self, check: impl Fn() -> bool + Send + Sync + 'static) -> Self {
         Self { interruption: Interruption(Some(std::sync::Arc::new(check))), ..self }
     }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::cells::FeatureCells;
 use super::expand::expand;
 use super::features::{Features, SparseStore};
 use super::gaps::Gaps;
@@ -30,8 +31,7 @@ pub(super) struct Collector<'a> {
     /// The rows of data, and the rows of totals besides.
     rows_read: usize,
     total_rows: usize,
-    /// One cell for each feature column, row after row.
-    cells: Store<f64>,
+    cells: FeatureCells,
     entries: SparseStore,
     responses: Responses,
 }
@@ -51,6 +51,7 @@ impl<'a> Collector<'a> {
         selection: &'a Selection,
         options: &'a ReadOptions,
         names: Vec<String>,
+        cells: FeatureCells,
         outside_targets: Option<TargetFile>,
     ) -> Self {
         let text = roles.wants().into_iter().enumerate().filter(|(_, want)| want.kind == Kind::Level);
@@ -71,7 +72,7 @@ impl<'a> Collector<'a> {
             rows_read: 0,
             total_rows: 0,
             options,
-            cells: Store::new(options.room_for_features(), options),
+            cells,
             entries: SparseStore::new(options.room_for_features(), options),
             responses,
         }
@@ -121,7 +122,7 @@ impl<'a> Collector<'a> {
             if self.roles.has_entries {
                 self.entries.push(&batch.entries, row)?;
             } else {
-                self.cells.extend(cells[..features].iter().copied())?;
+                self.cells.push(&cells[..features], self.options)?;
             }
         }
         Ok(())
@@ -169,7 +170,10 @@ impl<'a> Collector<'a> {
         if self.roles.has_entries {
             (features, columns[0].encoding) = self.entries.finish_numbered()?;
         } else {
-            features = expand(self.cells, &columns, &one_hot, self.options)?;
+            features = match self.cells {
+                FeatureCells::Narrow(cells) => cells.finish(columns.len())?,
+                FeatureCells::Wide(cells) => expand(cells, &columns, &one_hot, self.options)?,
+            };
         }
         Ok(Collected { features, columns, responses: self.responses, classes, rows_dropped })
     }
@@ -209,11 +213,12 @@ impl<'a> Collector<'a> {
 
     fn fill_with_means(&mut self) -> Result<()> {
         let features = self.roles.features.len();
-        let (sums, totals) = column_sums(&self.cells, features, self.responses.weights.as_ref())?;
+        let cells = self.cells.widen(self.options)?;
+        let (sums, totals) = column_sums(cells, features, self.responses.weights.as_ref())?;
         if let Some(name) = totals.iter().position(|&total| total == 0.0).map(|j| &self.names[j]) {
             return Err(Error::input(format!("column {name:?} has no values"), format!("pass --ignore {name}")));
         }
-        self.cells.update(features, |cells| {
+        cells.update(features, |cells| {
             let gaps = cells.iter_mut().zip((0..features).cycle()).filter(|(cell, _)| cell.is_nan());
             gaps.for_each(|(cell, j)| *cell = sums[j] / totals[j]);
         })

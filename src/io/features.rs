@@ -1,13 +1,15 @@
 //! The matrix of a fit, in memory or in files.
 
+use bytemuck::Pod;
+
 use super::ReadOptions;
 use super::content::Content;
 use super::store::{Store, Stored};
 use crate::Result;
-use crate::data::{Encoding, Entries, Indices, Matrix, Order, Pattern, Real};
+use crate::data::{Element, Encoding, Entries, Indices, Matrix, Order, Pattern};
 
 pub(super) struct Features {
-    values: Values,
+    values: Box<dyn AnyStored>,
     /// Of sparse rows: where each starts, and the column of each value.
     pattern: Option<(Vec<usize>, Stored<u32>)>,
     rows: usize,
@@ -15,50 +17,39 @@ pub(super) struct Features {
     pub order: Order,
 }
 
-pub(super) enum Values {
-    F32(Stored<f32>),
-    F64(Stored<f64>),
+/// [`Stored`] values of any element type.
+trait AnyStored: Send + Sync {
+    fn matrix<'a>(&'a self, features: &'a Features) -> Matrix<'a>;
+
+    fn content(&self) -> Option<&Content>;
 }
 
-impl From<Stored<f32>> for Values {
-    fn from(values: Stored<f32>) -> Self {
-        Self::F32(values)
+impl<T: Element + Pod> AnyStored for Stored<T> {
+    fn matrix<'a>(&'a self, features: &'a Features) -> Matrix<'a> {
+        let Some((starts, indices)) = &features.pattern else {
+            return Matrix::new(self.values().into(), features.rows, features.columns, features.order);
+        };
+        let pattern = Pattern { starts: starts.into(), indices: Indices::Narrow(indices.values().into()) };
+        Matrix::of_pattern(self.values().into(), pattern, features.columns)
     }
-}
 
-impl From<Stored<f64>> for Values {
-    fn from(values: Stored<f64>) -> Self {
-        Self::F64(values)
+    fn content(&self) -> Option<&Content> {
+        Stored::content(self)
     }
 }
 
 impl Features {
-    pub fn dense(values: impl Into<Values>, rows: usize, columns: usize) -> Self {
-        Self { values: values.into(), pattern: None, rows, columns, order: Order::RowMajor }
+    pub fn dense<T: Element + Pod>(values: Stored<T>, rows: usize, columns: usize) -> Self {
+        Self { values: Box::new(values), pattern: None, rows, columns, order: Order::RowMajor }
     }
 
     pub fn matrix(&self) -> Matrix<'_> {
-        match &self.values {
-            Values::F32(values) => self.matrix_of(values.values()),
-            Values::F64(values) => self.matrix_of(values.values()),
-        }
-    }
-
-    fn matrix_of<'a, T: Real>(&'a self, values: &'a [T]) -> Matrix<'a> {
-        let Some((starts, indices)) = &self.pattern else {
-            return Matrix::new(values.into(), self.rows, self.columns, self.order);
-        };
-        let pattern = Pattern { starts: starts.into(), indices: Indices::Narrow(indices.values().into()) };
-        Matrix::of_pattern(values.into(), pattern, self.columns)
+        self.values.matrix(self)
     }
 
     /// The files that it lies in.
     pub fn contents(&self) -> impl Iterator<Item = &Content> {
-        let of_values = match &self.values {
-            Values::F32(values) => values.content(),
-            Values::F64(values) => values.content(),
-        };
-        of_values.into_iter().chain(self.pattern.iter().filter_map(|pattern| pattern.1.content()))
+        self.values.content().into_iter().chain(self.pattern.iter().filter_map(|pattern| pattern.1.content()))
     }
 }
 

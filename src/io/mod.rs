@@ -12,6 +12,7 @@
 //! ```
 
 mod apply;
+mod cells;
 mod collect;
 mod content;
 mod expand;

@@ -8,7 +8,7 @@ use super::content::Content;
 use super::markers::{Sentinels, Storage};
 use super::store::Stored;
 use super::table::{Batch, Dictionary, GapCounts, Kind, MAX_COLUMNS, Sink, Table, Want};
-use crate::data::{Conventions, Order, Real, Schema};
+use crate::data::{Conventions, ElementType, Order, Schema};
 use crate::{Error, Result};
 
 /// How many values are converted between releases of the file's pages.
@@ -109,16 +109,23 @@ impl Array {
         })
     }
 
-    /// The whole array in place, if it is of this type.
-    pub fn in_place<T: Real>(&self) -> Option<Stored<T>> {
-        let is_native = cfg!(target_endian = "little") && self.descriptor == format!("<f{}", size_of::<T>());
+    /// The whole array in place, if its values are stored as those of its [`element_type`](Self::element_type) `T` are.
+    pub fn in_place<T: bytemuck::Pod>(&self) -> Option<Stored<T>> {
+        let native = if cfg!(target_endian = "little") { "<f" } else { ">f" };
+        let is_native = self.element_bytes == 1 || self.descriptor.starts_with(native);
         let is_aligned = bytemuck::try_cast_slice::<u8, T>(&self.content.as_ref()[self.offset..]).is_ok();
         (is_native && is_aligned).then(|| Stored::InFile(self.content.clone(), self.offset))
     }
 
-    /// Whether the values are floats that `f32` holds exactly.
-    pub fn is_single(&self) -> bool {
-        self.descriptor.ends_with("f4") || self.descriptor.ends_with("f2")
+    /// The type that a matrix holds its values in.
+    pub fn element_type(&self) -> ElementType {
+        match &self.descriptor[1..] {
+            "f4" => ElementType::F32,
+            "f2" => ElementType::F16,
+            "i1" => ElementType::I8,
+            "u1" | "b1" => ElementType::U8,
+            _ => ElementType::F64,
+        }
     }
 
     /// Fills `block` with whole rows from `first` on, row after row, and returns which. It lets go of the file's pages.
@@ -186,7 +193,7 @@ impl Array {
 
     /// The text of a `value`, with the digits of the array's own type.
     fn to_text(&self, value: f64) -> String {
-        if self.is_single() { (value as f32).to_string() } else { value.to_string() }
+        if self.element_type() != ElementType::F64 { (value as f32).to_string() } else { value.to_string() }
     }
 
     fn not_finite(&self, row: usize, column: usize, value: f64) -> Error {
@@ -202,6 +209,10 @@ impl Table for Array {
 
     fn description(&self) -> String {
         format!(".npy of {}", self.descriptor)
+    }
+
+    fn narrow_type(&self, _column: usize) -> Option<ElementType> {
+        Some(self.element_type()).filter(|element| element.bytes() < 4)
     }
 
     fn kind(&self, _column: usize) -> Result<Kind> {

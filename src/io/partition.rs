@@ -6,6 +6,7 @@ use super::source::{Reading, label};
 use super::table::{Batch, Dictionary, Kind, Sink, Table, Want};
 use super::text::{Notation, Problem};
 use crate::data::Conventions;
+use crate::data::ElementType;
 use crate::{Error, Result};
 
 /// The file's own columns come first.
@@ -131,6 +132,10 @@ impl Table for Partitioned {
 
     fn has_decimal_commas(&self) -> bool {
         self.file.has_decimal_commas()
+    }
+
+    fn narrow_type(&self, column: usize) -> Option<ElementType> {
+        self.key(column).map_or_else(|| self.file.narrow_type(column), |_| None)
     }
 
     fn kind(&self, column: usize) -> Result<Kind> {

@@ -1,7 +1,7 @@
 //! What every file format offers: named columns, read in batches of rows.
 
 use crate::Result;
-use crate::data::{Entries, Schema};
+use crate::data::{ElementType, Entries, Schema};
 
 /// The first rows of a file, which settle what its columns hold.
 pub(super) const SAMPLE_ROWS: usize = 10_000;
@@ -91,6 +91,11 @@ pub(super) trait Table: Send {
     /// Whether the columns are known by their positions alone.
     fn is_unnamed(&self) -> bool {
         self.names().iter().enumerate().all(|(j, name)| *name == Schema::default_name(j))
+    }
+
+    /// The type that the file stores a column of numbers in, if that takes less than four bytes.
+    fn narrow_type(&self, _column: usize) -> Option<ElementType> {
+        None
     }
 
     /// What a column holds, or why that cannot be a feature.

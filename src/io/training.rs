@@ -2,9 +2,12 @@
 
 use std::path::Path;
 
+use half::f16;
+
+use super::cells::{FeatureCells, Narrowed};
 use super::collect::Collector;
 use super::content::Content;
-use super::features::{Features, Values};
+use super::features::Features;
 use super::files::Files;
 use super::npy::Array;
 use super::responses::Responses;
@@ -14,7 +17,7 @@ use super::store::{Store, Stored};
 use super::table::{Kind, Table};
 use super::target_file::TargetFile;
 use super::{Missing, ReadOptions, Selection};
-use crate::data::{Conventions, Dataset, MAX_OUTPUTS, Offset, Order, Pager, Real, Schema, Vector};
+use crate::data::{Conventions, Dataset, ElementType, MAX_OUTPUTS, Offset, Order, Pager, Schema, Vector};
 use crate::threads::Threads;
 use crate::{Error, Loss, Result};
 
@@ -76,11 +79,18 @@ impl TrainingData {
             Source::Array(array) if is_plain && wants.iter().all(|want| want.kind == Kind::Number) => {
                 outside_targets.iter().try_for_each(|targets| targets.check_length(&file, array.rows))?;
                 let mut responses = Responses::new(selection, options, schema.targets.len());
-                let take = if array.is_single() { take_array::<f32> } else { take_array::<f64> };
+                let take = match array.element_type() {
+                    ElementType::F16 => take_array::<f16>,
+                    ElementType::I8 => take_array::<i8>,
+                    ElementType::U8 => take_array::<u8>,
+                    ElementType::F32 | ElementType::Bf16 => take_array::<f32>,
+                    ElementType::F64 => take_array::<f64>,
+                };
                 (take(&array, &roles, options, outside_targets, &mut responses)?, responses, 0)
             }
             mut source => {
-                let mut collector = Collector::new(&roles, selection, options, names, outside_targets);
+                let cells = FeatureCells::new(source.table(), &roles.features, conventions.fill, options);
+                let mut collector = Collector::new(&roles, selection, options, names, cells, outside_targets);
                 let sink = &mut |batch| collector.add(batch);
                 notices.extend(reading.read_marking_totals(source.table(), &files, &wants, sink)?);
                 let rows = collector.finish(&file, &mut notices)?;
@@ -168,17 +178,14 @@ impl Conventions {
     }
 }
 
-/// The features of an array, in place or in its own precision. Its other used columns go to `responses`.
-fn take_array<T: Real>(
+/// The features of an array, in place or in its own type. Its other used columns go to `responses`.
+fn take_array<T: Narrowed>(
     array: &Array,
     roles: &Roles,
     options: &ReadOptions,
     mut outside_targets: Option<TargetFile>,
     responses: &mut Responses,
-) -> Result<Features>
-where
-    Stored<T>: Into<Values>,
-{
+) -> Result<Features> {
     let (used, width) = (Vec::from_iter(roles.wants().iter().map(|want| want.column)), array.names().len());
     let (features, others) = used.split_at(roles.features.len());
     let mut respond = |row: usize, own: &[f64]| {
@@ -201,7 +208,7 @@ where
     array.each_block(|first, block| {
         array.check_finite(first, block, used.iter().copied())?;
         for (row, values) in (first..).zip(block.chunks(width)) {
-            store.extend(features.iter().map(|&column| T::nearest(values[column])))?;
+            store.extend(features.iter().map(|&column| T::narrowed(values[column])))?;
             own.clear();
             own.extend(others.iter().map(|&column| values[column]));
             respond(row, &own)?;

@@ -7,6 +7,7 @@ use ndarray::{Array1, Array2};
 use super::{Metrics, Model, Tally, likeliest};
 use crate::data::{Dataset, Matrix, Real, find_class};
 use crate::engine::cpu::{Cpu, scores};
+use crate::engine::gpu::DeviceCopy;
 use crate::problem::{Link, refusal};
 use crate::{Error, Result};
 
@@ -64,6 +65,7 @@ impl Model {
         if x.columns() != self.schema.width() {
             return Err(wrong_width(&x, self.schema.width()));
         }
+        let x = if self.stored.occupied.is_all() { x } else { x.gathered() };
         scores_into(&self.stored.occupied.select(&x)?, &self.stored.coefficients, &self.intercepts, None, &mut scores)?;
         for (row, offset) in scores.chunks_mut(self.outputs()).zip(offsets.unwrap_or_default()) {
             row.iter_mut().for_each(|score| *score += offset);
@@ -140,7 +142,7 @@ fn wrong_width(x: &Matrix<'_>, features: usize) -> Error {
 /// Fills `out`, row after row, with each output's `x · coefficients + intercept`, on `threads` threads or on all cores.
 ///
 /// This is [`Model::scores`] for callers that keep the coefficients themselves, output after output.
-/// Sums are taken in `f64`.
+/// Sums are taken in `f64`, except by the GPU of a dense [`DeviceMatrix`](crate::DeviceMatrix) that is not `f64`.
 ///
 /// # Errors
 /// If the shapes do not agree, or `x` holds a NaN or an infinity.
@@ -158,6 +160,10 @@ pub fn scores_into<T: Real>(
     if out.len() != rows * intercepts.len() {
         return Err(Error::Shape(format!("X has {rows} rows but there is room for {} scores", out.len())));
     }
+    if DeviceCopy::of(x).is_some_and(|copy| copy.scores_into(x, coefficients, intercepts, out)) {
+        return Ok(());
+    }
+    let x = &x.view().gathered();
     if scores(Cpu::new(threads)?, x, (&vec![0.0; features], &[]), coefficients, intercepts, out) {
         Ok(())
     } else {

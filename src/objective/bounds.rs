@@ -72,8 +72,8 @@ pub(super) fn noise(
     let of_output = |(output, (theta, summary)): (usize, (&[f64], &ColumnSummary))| {
         let scores = sum(&summary.squares, theta, |square, entry| square * entry * entry);
         let constant = objective.target_size(output).powi(2) + map.offsets[output].powi(2);
-        let additions =
-            1.0 + if objective.precision == Precision::F64 { theta.len() as f64 / TERMS_PER_ROUNDING } else { 0.0 };
+        let terms = || theta.iter().filter(|&&entry| entry != 0.0).count() as f64;
+        let additions = 1.0 + if objective.precision == Precision::F64 { terms() / TERMS_PER_ROUNDING } else { 0.0 };
         variance * (scores + summary.centring.weight * constant * additions)
     };
     let floors =

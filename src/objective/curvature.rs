@@ -7,8 +7,8 @@ use faer::Mat;
 
 use super::{Audit, HessianRequest, LinearObjective, ScoreIndex, Step};
 use crate::Result;
-use crate::data::{matrix_of, zero_matrix};
-use crate::engine::{Moments, Sample};
+use crate::data::{Precision, matrix_of, zero_matrix};
+use crate::engine::{Design, Moments, Sample};
 use crate::problem::vector::{add_scaled, dot};
 use crate::problem::{Link, Loss};
 
@@ -174,7 +174,9 @@ impl Curvature {
         let Sample { rows, root_weights } = &self.sample;
         let weight = |i: usize, k: usize| root_weights[i].powi(2) * self.block_weight(i, (!is_shared).then_some(k));
         let weights = matrix_of(rows.len(), if is_shared { 1 } else { self.outputs }, weight);
-        objective.resident.engine().moments(&objective.design(), rows, weights.as_ref())
+        // Woodbury's identity cancels, so its means must agree with the rows to the last digit.
+        let precision = if objective.is_wide() { Precision::F64 } else { objective.precision };
+        objective.resident.engine().moments(&Design { precision, ..objective.design() }, rows, weights.as_ref())
     }
 
     /// The features that the sample misses, each with its variance.

@@ -69,9 +69,13 @@ pub(super) fn is_wide(task: &Task<'_>, definition: Definition) -> bool {
 }
 
 /// The preconditioners of so many `columns`, for a fit to this `tolerance`. There is at least one.
-pub(super) fn ladder(resident: &Resident<'_>, definition: Definition, columns: usize, tolerance: f64) -> Vec<Rung> {
-    let task = &resident.task;
-    let costs = resident.costs();
+pub(super) fn ladder(
+    task: &Task<'_>,
+    costs: Costs,
+    definition: Definition,
+    columns: usize,
+    tolerance: f64,
+) -> Vec<Rung> {
     let classes = task.hessian_outputs();
     let is_wide = is_wide(task, definition);
     let is_smooth = definition.is_smooth();
@@ -128,14 +132,16 @@ pub(super) fn ladder(resident: &Resident<'_>, definition: Definition, columns: u
     plans
 }
 
-/// The passes that a fit to `tolerance` is likely to take.
-pub(crate) fn expected_passes(resident: &Resident<'_>, definition: Definition, tolerance: f64) -> usize {
+/// The passes that a fit to `tolerance` is likely to take, and the arithmetic of its dense Gram matrices.
+pub(crate) fn expected_work(task: &Task<'_>, definition: Definition, tolerance: f64) -> (usize, f64) {
     /// What the diagonal usually takes, and what a changing curvature adds to any form.
     const DIAGONAL_PASSES: usize = 100;
     const NEWTON_PASSES: usize = 5;
-    let plan = ladder(resident, definition, resident.task.data.columns(), tolerance)[0];
+    let plan = ladder(task, Costs::of(task), definition, task.data.columns(), tolerance)[0];
     let passes = if plan.form == HessianForm::Diagonal { DIAGONAL_PASSES } else { plan.passes as usize };
-    passes + if resident.task.is_quadratic() { 0 } else { NEWTON_PASSES }
+    let has_grams = plan.form != HessianForm::Diagonal && !is_wide(task, definition) && !task.data.x.is_sparse();
+    let gram = f64::from(has_grams) * plan.rows as f64 * (task.width() as f64).powi(2);
+    if task.is_quadratic() { (passes, gram) } else { (passes + NEWTON_PASSES, REBUILDS * gram) }
 }
 
 /// The size of the sample that reaches `tolerance` at the least cost, and the passes that it takes.

@@ -21,7 +21,7 @@ pub(crate) use composite::{
 pub(crate) use curvature::Curvature;
 pub(crate) use function::OwnPreconditioner;
 pub(crate) use hessian::LinearHessian;
-pub(crate) use ladder::expected_passes;
+pub(crate) use ladder::expected_work;
 pub(crate) use linear::{Definition, LinearObjective, Units};
 pub(crate) use rank::null_direction_of_all;
 pub(crate) use refinement::refine;
@@ -93,7 +93,8 @@ fn step_on_host<O: Objective + ?Sized>(
 ) -> Result<Progress> {
     let before = at.clone();
     update.apply(at.iteration, &mut at.theta, &mut at.velocity, &before.gradient, l1_terms);
-    at.value = objective.evaluate(&at.theta, &mut at.gradient)?;
+    // An interruption must leave a point that has been evaluated.
+    at.value = objective.evaluate(&at.theta, &mut at.gradient).inspect_err(|_| *at = before.clone())?;
     at.iteration += 1;
     Ok(Progress::between(&before, at))
 }

@@ -2,6 +2,7 @@
 
 use super::{BatchGradients, FiniteSum, LinearObjective};
 use crate::Result;
+use crate::data::Precision;
 use crate::engine::Design;
 
 /// The scores in one job for a thread. Their exponentials take long enough to repay waking one.
@@ -13,7 +14,7 @@ const ROWS_BETWEEN_CHECKS: usize = 256;
 impl LinearObjective<'_, '_> {
     /// The rows in the units that theta multiplies.
     pub fn design(&self) -> Design<'_> {
-        Design::new(&self.resident.task.data, &self.units)
+        Design { precision: self.precision, ..Design::new(&self.resident.task.data, &self.units) }
     }
 
     /// For each of `rows`, its product with each output's part of `vectors`.
@@ -69,7 +70,7 @@ impl FiniteSum for LinearObjective<'_, '_> {
     }
 
     fn with_batch_gradients(&mut self, epoch: &mut dyn FnMut(BatchGradients<'_>) -> Result<()>) -> Result<()> {
-        self.resident.count_pass();
+        self.resident.count_pass(Precision::F64);
         let task = &*self.resident.task;
         let mut products = self.resident.engine().batch_products(&self.design());
         let mut unchecked_rows = 0;

@@ -91,15 +91,19 @@ pub(super) fn find(
             break;
         }
         if is_recession(objective, sample, at, &candidate)? {
-            let width = objective.coordinates.width();
-            let largest = |entries: &[f64], step: usize| {
-                entries.iter().step_by(step).fold(0.0, |most, entry| entry.abs().max(most))
-            };
-            let least = NAMED * largest(&candidate, 1);
-            return Ok(Some((0..width - 1).filter(|&j| largest(&candidate[j..], width) > least).collect()));
+            return Ok(Some(features_of(objective, &candidate)));
         }
     }
     Ok(None)
+}
+
+/// The features that take a real part in `direction`.
+fn features_of(objective: &LinearObjective<'_, '_>, direction: &[f64]) -> Vec<usize> {
+    let width = objective.coordinates.width();
+    let largest =
+        |entries: &[f64], step: usize| entries.iter().step_by(step).fold(0.0, |most, entry| entry.abs().max(most));
+    let least = NAMED * largest(direction, 1);
+    (0..width - 1).filter(|&j| largest(&direction[j..], width) > least).collect()
 }
 
 /// About the size of the terms that make up a usual row's score along `direction`.

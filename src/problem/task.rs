@@ -18,6 +18,8 @@ pub(crate) struct Task<'a> {
     pub loss_unit: f64,
     /// If the rows are only a sample of those that the engines hold elsewhere: what is known of all.
     pub global: Option<GlobalStatistics>,
+    /// Whether a few far-out values decide the scale of some column.
+    pub has_far_values: bool,
     target_centres: Vec<f64>,
     target_scale: f64,
     offset_centre: f64,
@@ -61,7 +63,27 @@ impl<'a> Task<'a> {
         statistics.outlying.iter().for_each(|outlying| centres[outlying.column] = outlying.median);
         let units = Scaling { centres, scales, score_centres, score_scale };
         let (loss, loss_unit) = loss.in_units(target_scale);
-        Self { data, loss, units, loss_unit, global: None, target_centres, target_scale, offset_centre }
+        let has_far_values = !statistics.outlying.is_empty();
+        Self { data, loss, units, loss_unit, global: None, has_far_values, target_centres, target_scale, offset_centre }
+    }
+
+    /// A task that has its sizes but no units yet, which is enough to choose a device.
+    pub fn outline(data: Dataset<'a>, loss: Loss) -> Self {
+        let outputs = if loss.link() == Link::Softmax { data.class_names().len() } else { data.y.len() };
+        let units =
+            Scaling { centres: Vec::new(), scales: Vec::new(), score_centres: vec![0.0; outputs], score_scale: 1.0 };
+        let target_centres = vec![0.0; data.y.len()];
+        Self {
+            data,
+            loss,
+            units,
+            loss_unit: 1.0,
+            global: None,
+            has_far_values: false,
+            target_centres,
+            target_scale: 1.0,
+            offset_centre: 0.0,
+        }
     }
 
     /// A seeded problem with weights, for checking a kernel of this shape against the reference.
@@ -80,16 +102,7 @@ impl<'a> Task<'a> {
             score_centres: vec![0.0; outputs],
             score_scale: 1.0,
         };
-        Ok(Self {
-            data,
-            loss,
-            units,
-            loss_unit: 1.0,
-            global: None,
-            target_centres: vec![0.0; targets],
-            target_scale: 1.0,
-            offset_centre: 0.0,
-        })
+        Ok(Self { units, ..Self::outline(data, loss) })
     }
 
     /// A trial in which the first column stays full and far from 0, and the others keep a third of their values.

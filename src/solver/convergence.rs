@@ -5,7 +5,7 @@ use crate::problem::Stop;
 
 /// Rounding excuses no larger distance than this, in standard units. Parameters that have blown
 /// up have a large rounding error too, and must not pass for an exact fit.
-const LARGEST_FLOOR: f64 = 1e-20;
+pub(super) const LARGEST_FLOOR: f64 = 1e-20;
 /// Passes in `f32` can show convergence if their noise is at most this fraction of what is allowed.
 const NOISE_SHARE: f64 = 0.5;
 /// They can find no more once the predicted decrease is within this factor of their noise.

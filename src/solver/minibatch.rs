@@ -3,10 +3,10 @@
 use rand::seq::SliceRandom;
 
 use super::Method;
+use crate::Result;
 use crate::data::synthetic;
 use crate::objective::{FiniteSum, Point};
-use crate::problem::{Iterate, Progress, Steps, Stop, StopRule, UpdateRule};
-use crate::{Error, Result};
+use crate::problem::{Iterate, Progress, Steps, StopRule, UpdateRule};
 
 pub(crate) struct MiniBatch<'o> {
     pub objective: &'o mut dyn FiniteSum,
@@ -65,10 +65,7 @@ impl Method for MiniBatch<'_> {
 
     fn step(&mut self, rule: &StopRule) -> Result<Steps> {
         loop {
-            let next = match self.epoch() {
-                Err(Error::Interrupted) => return Ok(Steps { progress: Vec::new(), stop: Some(Stop::Interrupted) }),
-                next => next?,
-            };
+            let next = self.epoch()?;
             let progress = Progress::between(&self.at.iterate, &next.iterate);
             if !self.self_tuning || progress.decrease >= 0.0 {
                 self.at = next;

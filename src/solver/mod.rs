@@ -17,8 +17,8 @@ pub(crate) use gradient_descent::GradientDescent;
 pub(crate) use minibatch::MiniBatch;
 pub(crate) use quasi_newton::QuasiNewton;
 
-use crate::Result;
 use crate::problem::{Iterate, Progress, Steps, Stop, StopRule};
+use crate::{Error, Result};
 
 /// A way to step towards a minimum. It is made at its starting point, already evaluated.
 pub(crate) trait Method {
@@ -46,6 +46,9 @@ pub(crate) fn drive(
         if let Some(stop) = steps.stop.or((breaks > 0).then_some(Stop::Interrupted)) {
             return Ok(stop);
         }
-        steps = method.step(rule)?;
+        steps = match method.step(rule) {
+            Err(Error::Interrupted) => return Ok(Stop::Interrupted),
+            steps => steps?,
+        };
     }
 }

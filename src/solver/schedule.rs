@@ -2,6 +2,7 @@
 //!
 //! All costs are in passes. The rule is that of ski rental: pay for a remedy once doing without has cost as much.
 
+use super::convergence::LARGEST_FLOOR;
 use crate::objective::Profile;
 
 /// A Hessian whose curvature has drifted by this fraction is as stale as any. Less drift soon disappears
@@ -153,7 +154,8 @@ impl Patience {
     pub fn observe(&mut self, value: f64, noise: f64, shortfall: f64) {
         self.idle += 1;
         self.plateau += 1;
-        if value < self.lowest_value - noise {
+        // A J that has all but vanished can creep on for ever.
+        if value < self.lowest_value - noise.max(LARGEST_FLOOR) {
             *self = Self { lowest_value: value, ..Self::new() };
         }
         if shortfall < RECORD * self.least_shortfall {
@@ -202,7 +204,8 @@ mod tests {
     fn more_drift_brings_a_new_hessian_sooner() {
         let found = [0.01, 0.25, 0.5].map(|drift| first_renewal(0.5, drift));
         let refresh = |step, is_rough| Some((step, Renewal::Refresh { is_rough }));
-        assert_eq!(found, [None, refresh(6, false), refresh(3, true)]);
+        // From the second step on, each wastes 2.9 or 6 passes, and a new Hessian costs 14.
+        assert_eq!(found, [None, refresh(6, false), refresh(4, true)]);
     }
 
     #[test]

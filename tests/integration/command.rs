@@ -30,6 +30,8 @@ fn json_has_the_documented_fields() {
         "/metrics/rmse",
         "/seconds/read",
         "/seconds/fit",
+        "/seconds/upload",
+        "/seconds/gpu",
         "/holdout/metrics/r2",
     ] {
         assert!(fit.pointer(pointer).is_some_and(|value| value.is_number()), "{pointer} in {fit}");
@@ -197,7 +199,19 @@ fn verify_and_bench_run_on_every_engine() {
     );
 
     let device = if has_gpu { "gpu" } else { "cpu" };
-    let shape = &folder.json(&format!("bench --size 1 --columns 24 --device {device}"))["shapes"][0];
+    let results = folder.json(&format!("bench --size 1 --columns 24 --classes 6 --device {device}"));
+    let on_file = folder.json(&format!("bench penguins.csv --target species --device {device}"));
+    let names = |results: &serde_json::Value| {
+        Vec::from_iter(results["jobs"].as_array().unwrap().iter().map(|job| job["job"].to_string()))
+    };
+    assert_eq!(
+        names(&results).join(" ") + &names(&on_file).join(" "),
+        r#""gram" "squared" "logistic""gram" "multinomial""#
+    );
+    for (timed, outputs) in [(&results["classes"][0], 6), (&on_file["shapes"][0], 3)] {
+        assert!(timed["outputs"] == outputs && timed["speed_up"].is_number() == has_gpu);
+    }
+    let shape = &results["shapes"][0];
     assert_eq!(shape["gpu"].as_array().unwrap().len(), usize::from(has_gpu));
     assert!(shape["cpu"]["bytes_per_second"].as_f64().unwrap() > 0.0 && shape["cpu"]["error"].as_f64().unwrap() < 1e-5);
 }

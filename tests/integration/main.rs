@@ -19,6 +19,7 @@ mod missing;
 mod models;
 mod outputs;
 mod properties;
+mod resident;
 mod scale;
 mod search;
 mod sparse;

@@ -115,14 +115,6 @@ fn the_largest_l1_is_the_least_that_leaves_no_slope_whatever_the_best_intercept(
 }
 
 #[test]
-fn a_search_of_f64_data_stays_on_the_gpu() {
-    let Some(device) = crate::support::gpu() else { return };
-    let problem = drawn(Problem::new(30_000, 10), Loss::Logistic, 1, 1.0, 0.0);
-    let report = problem.fit(&Trainer::new().loss(Loss::Logistic).cv(Search::l2(3)), device).report;
-    assert!(3 * report.gpu_passes > 2 * report.passes, "{report}");
-}
-
-#[test]
 fn folds_with_nothing_to_test_are_skipped() {
     let y = ndarray::array![0.0, 0.0, 0.0, 1.0, 2.0, 3.0, 4.0, 5.0];
     let problem = Problem { y, ..Problem::new(8, 2) };

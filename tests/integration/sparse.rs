@@ -73,7 +73,9 @@ fn any_number_of_classes_fits_as_on_dense_rows() {
     for classes in [31, 35] {
         let y = Array1::from_shape_fn(400, |row| (row % classes) as f64);
         let problem = Problem { y, ..Problem::with_target(thinned(8, 400, 9, 0.8), 1.0) };
-        check_equal(&problem, &Trainer::new().loss(Loss::Multinomial).l2(0.01), vec![Device::Cpu], 1e-6);
+        // Under this ridge, the default accuracy of J settles the coefficients only to 1e-5.
+        let trainer = Trainer::new().loss(Loss::Multinomial).l2(0.01).tol_gap(1e-15);
+        check_equal(&problem, &trainer, vec![Device::Cpu], 1e-6);
     }
 }
 

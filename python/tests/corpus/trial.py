@@ -30,6 +30,16 @@ class Outcome:
     detail: str = ""
 
 
+def allowed_verdicts(problem):
+    """Return the verdicts that the tests accept.
+
+    Several far-out values in one row can put the optimum beyond float64, and a sign constraint can hide a
+    separation. Such a fit may give up, but must say so.
+    """
+    may_give_up = problem.kind == "far-row" or problem.penalty == "positive"
+    return (*GOOD, "not-converged", "gave-up") if may_give_up else GOOD
+
+
 def _parameters(fit):
     intercepts = fit.model.intercepts
     return np.column_stack([np.reshape(fit.model.coefficients, (len(intercepts), -1)), intercepts])

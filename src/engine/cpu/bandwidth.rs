@@ -5,18 +5,22 @@ use fearless_simd::{dispatch, prelude::*};
 use super::Cpu;
 use super::kernels::{lanes, load, splat};
 use super::prefetch::prefetch;
-use crate::data::{Matrix, Real, with_dense};
+use crate::data::{Matrix, Real};
 
-/// Ways to read all of a matrix, which return its sum. The fastest differs from machine to machine.
+/// Ways to read all of a matrix, which return a sum of it. The fastest differs from machine to machine.
 pub(crate) fn read_all() -> [fn(Cpu, &Matrix<'_>) -> f64; 4] {
     [read::<1, 0>, read::<4, 0>, read::<1, 8192>, read::<4, 2048>]
 }
 
 /// Reads `STREAMS` places at once, asking for memory `AHEAD` bytes early.
 fn read<const STREAMS: usize, const AHEAD: usize>(cpu: Cpu, x: &Matrix<'_>) -> f64 {
-    let parts = with_dense!(x, x => cpu.threads.map(x.values.chunks(x.values.len().div_ceil(251)), |values| {
-        dispatch!(cpu.level, simd => sum::<_, _, STREAMS, AHEAD>(simd, values))
-    }));
+    // The values are only loaded, so their type does not matter.
+    let bytes = x.values.bytes().0;
+    let words: &[f32] = bytemuck::pod_align_to(bytes).1;
+    let parts = cpu.threads.map(
+        words.chunks(words.len().div_ceil(251).max(1)),
+        |values| dispatch!(cpu.level, simd => sum::<_, _, STREAMS, AHEAD>(simd, values)),
+    );
     parts.iter().sum()
 }
 

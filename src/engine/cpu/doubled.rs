@@ -86,7 +86,7 @@ fn add_target<S: Simd, T: Real>(
         block[(d + 1) * lanes..].fill(0.0);
         for (lane, row) in counted.by_ref().take(lanes).enumerate() {
             for j in 0..d {
-                block[j * lanes + lane] = x.values[row * down + j * across].into();
+                block[j * lanes + lane] = x.get(row * down + j * across);
             }
             block[d * lanes + lane] = y.get(row);
             block[(d + 1) * lanes + lane] = data.weight(row);

@@ -112,27 +112,27 @@ impl<'a> Gather<'a> {
         let columns = self.centres.len();
         let (centres, inverse_scales) = (&self.centres[..columns], &self.inverse_scales[..columns]);
         let convert =
-            |value: T, j: usize, factor: f64| A::nearest((value.into() - centres[j]) * (inverse_scales[j] * factor));
+            |value: f64, j: usize, factor: f64| A::nearest((value - centres[j]) * (inverse_scales[j] * factor));
         match x.order {
             Order::RowMajor => {
                 // Scattered rows are beyond the hardware's prefetcher.
-                let early_bytes = (x.columns * size_of::<T>()).min(1024);
+                let early_bytes = (x.columns * x.element_bytes).min(1024);
+                let mut widened = Vec::new();
                 let rows_ahead = 4096 / early_bytes.max(2 * LINE);
                 for (i, out) in out.chunks_exact_mut(self.width()).enumerate() {
                     if let Some(later) = rows.get(i + rows_ahead) {
-                        let start = x.values[later * x.columns..].as_ptr().cast::<u8>();
-                        prefetch_run(start, early_bytes + LINE);
+                        prefetch_run(x.address(later * x.columns), early_bytes + LINE);
                     }
                     x.touch(rows[i]..rows[i] + 1, false);
                     let (row, out, factor) =
-                        (&x.values[rows[i] * x.columns..][..x.columns], &mut out[..columns], factors[i]);
+                        (x.run(rows[i] * x.columns, x.columns, &mut widened), &mut out[..columns], factors[i]);
                     if let Some(chosen) = self.chosen {
                         for (j, &feature) in chosen.iter().enumerate() {
-                            out[j] = convert(row[feature], j, factor);
+                            out[j] = convert(row[feature].into(), j, factor);
                         }
                     } else {
                         for (j, &value) in row[..columns].iter().enumerate() {
-                            out[j] = convert(value, j, factor);
+                            out[j] = convert(value.into(), j, factor);
                         }
                     }
                 }
@@ -140,10 +140,10 @@ impl<'a> Gather<'a> {
             Order::ColumnMajor => {
                 rows.iter().for_each(|&row| x.touch(row..row + 1, false));
                 for (j, out) in out.chunks_exact_mut(rows.len()).take(columns).enumerate() {
-                    let column = &x.values[self.chosen.map_or(j, |chosen| chosen[j]) * x.rows..][..x.rows];
+                    let first = self.chosen.map_or(j, |chosen| chosen[j]) * x.rows;
                     for ((out, &row), &factor) in out.iter_mut().zip(rows).zip(factors) {
-                        prefetch(column.as_ptr().wrapping_add(x.rows + row).cast());
-                        *out = convert(column[row], j, factor);
+                        prefetch(x.address(first + x.rows + row));
+                        *out = convert(x.get(first + row), j, factor);
                     }
                 }
             }

@@ -27,8 +27,9 @@ use fearless_simd::Level;
 pub(crate) use gather::{Block, Gather};
 pub(crate) use pass::CpuEngine;
 pub(crate) use scores::scores;
-pub(crate) use survey::{Importance, Survey};
+pub(crate) use survey::Survey;
 
+use super::Importance;
 use crate::data::{Dataset, Matrix};
 use crate::threads::Threads;
 

@@ -7,6 +7,7 @@ use std::ops::Range;
 
 use fearless_simd::prelude::*;
 
+use super::kernels::Padded;
 use crate::data::{Dense, Order, Real};
 
 /// The most lanes that any vector has.
@@ -18,6 +19,8 @@ pub(super) const GROUP: usize = 4;
 
 /// A row-major panel takes a part of the first-level cache, beside the parameters.
 const ROW_MAJOR_BYTES: usize = 4 << 10;
+/// One that is widened from a narrower type takes less time to read, so it needs more rows to repay its own cost.
+const WIDENED_BYTES: usize = 16 << 10;
 /// A column-major panel is one run a column. Short runs waste the memory bus; long ones overflow the cache.
 const COLUMN_MAJOR_BYTES: usize = 128 << 10;
 const SHORTEST_RUN_BYTES: usize = 1 << 10;
@@ -43,13 +46,15 @@ pub(super) struct Panel<'a, T> {
     pub columns: usize,
     /// Where the next panel starts, for prefetching.
     pub next: *const u8,
+    /// The bytes there from one row or column to the next, and from one element to the next.
+    next_strides: (usize, usize),
 }
 
 impl<T: Real> Panel<'_, T> {
     /// The address of element `at` of row or column `line` of the next panel, for prefetching.
     #[inline(always)]
     pub fn in_next(&self, line: usize, at: usize) -> *const u8 {
-        self.next.wrapping_add((line * self.stride + at) * size_of::<T>())
+        self.next.wrapping_add(line * self.next_strides.0 + at * self.next_strides.1)
     }
 
     /// A vector from row or column `line`, starting at element `at`. Past the line's end it holds
@@ -79,19 +84,20 @@ pub(super) struct Panels<'a, T> {
     height: usize,
     /// Vectors loaded from the rows before this one end inside the matrix.
     safe_rows: usize,
-    /// A padded copy of the last few rows.
-    spare: Vec<T>,
+    /// A padded copy of the last few rows, or of each panel of a narrow type.
+    spare: Option<Padded<T>>,
 }
 
 impl<'a, T: Real> Panels<'a, T> {
     pub fn new(x: Dense<'a, T>, rows: Range<usize>, lanes: usize) -> Self {
         let row_bytes = x.columns * size_of::<T>();
         let past_the_row = x.columns.next_multiple_of(lanes) - x.columns;
+        let row_major_bytes = if x.is_narrow() { WIDENED_BYTES } else { ROW_MAJOR_BYTES };
         let (shape, unit, height, overhang) = match x.order {
             Order::RowMajor if x.columns <= 4 * lanes => {
-                (Shape::ShortRows, lanes.max(GROUP), ROW_MAJOR_BYTES / row_bytes, past_the_row)
+                (Shape::ShortRows, lanes.max(GROUP), row_major_bytes / row_bytes, past_the_row)
             }
-            Order::RowMajor => (Shape::LongRows, GROUP, ROW_MAJOR_BYTES / row_bytes, past_the_row),
+            Order::RowMajor => (Shape::LongRows, GROUP, row_major_bytes / row_bytes, past_the_row),
             Order::ColumnMajor => {
                 let height = (COLUMN_MAJOR_BYTES / row_bytes).max(SHORTEST_RUN_BYTES / size_of::<T>());
                 (Shape::ColumnMajor, GROUP * lanes, height, 0)
@@ -99,53 +105,58 @@ impl<'a, T: Real> Panels<'a, T> {
         };
         // Loops over a panel's targets are unrolled, and a power of two leaves them no remainder.
         let height = (1 << (height + height / 2).clamp(1, MAX_HEIGHT).ilog2()).max(unit);
-        let safe_rows = x.rows.saturating_sub(overhang.div_ceil(x.columns));
-        Self { x, rows, lanes, shape, unit, height, safe_rows, spare: Vec::new() }
+        let safe_rows = if x.is_narrow() { 0 } else { x.rows.saturating_sub(overhang.div_ceil(x.columns)) };
+        Self { x, rows, lanes, shape, unit, height, safe_rows, spare: None }
     }
 
     #[inline(always)]
-    pub fn next(&mut self) -> Option<Panel<'_, T>> {
+    pub fn next<S: Simd>(&mut self, simd: S) -> Option<Panel<'_, T>> {
         let (first, left) = (self.rows.start, self.rows.len());
         if left == 0 {
             return None;
         }
-        let Dense { values, rows, columns, order, .. } = self.x;
+        let Dense { rows, columns, order, .. } = self.x;
         let in_place = self.safe_rows.saturating_sub(first) / self.unit * self.unit;
-        let height = self.height.min(left.next_multiple_of(self.unit)).min(in_place.max(self.unit));
+        let most = if self.x.is_narrow() { self.height } else { self.height.min(in_place.max(self.unit)) };
+        let height = most.min(left.next_multiple_of(self.unit));
         self.rows.start += height.min(left);
         self.x.touch(first..self.rows.start, true);
 
         let (down, across) = order.strides(rows, columns);
         // A small panel is done before memory can answer, so the prefetching runs further ahead.
         let lead = if order == Order::RowMajor { ROW_MAJOR_BYTES } else { 0 };
-        let next = values.as_ptr().wrapping_add(self.rows.start * down).wrapping_byte_add(lead).cast();
+        let next = self.x.address(self.rows.start * down).wrapping_add(lead);
+        let element_bytes = if self.x.is_narrow() { self.x.element_bytes } else { size_of::<T>() };
+        let next_strides = (if order == Order::RowMajor { down } else { across } * element_bytes, element_bytes);
         let (values, (down, across)) = if in_place > 0 {
-            (&values[first * down..], (down, across))
+            (&self.x.in_place[first * down..], (down, across))
         } else {
-            self.copy_to_spare(first..self.rows.start);
-            (&self.spare[..], order.strides(height, columns))
+            let spare = self.spare.get_or_insert_with(|| Padded::zeros(height * columns));
+            copy_rows(simd, self.x, first..self.rows.start, height, spare);
+            (&spare[..], order.strides(height, columns))
         };
         let (stride, lines, length) = match order {
             Order::RowMajor => (down, height, columns),
             Order::ColumnMajor => (across, columns, height),
         };
         assert!((lines - 1) * stride + length.next_multiple_of(self.lanes) <= values.len());
-        Some(Panel { values, stride, shape: self.shape, rows: first..self.rows.start, height, columns, next })
+        let rows = first..self.rows.start;
+        Some(Panel { values, stride, shape: self.shape, rows, height, columns, next, next_strides })
     }
+}
 
-    #[cold]
-    fn copy_to_spare(&mut self, rows: Range<usize>) {
-        let Dense { values, columns, order, .. } = self.x;
-        self.spare.clear();
-        match order {
-            Order::RowMajor => self.spare.extend(&values[rows.start * columns..rows.end * columns]),
+/// Copies `rows` into a panel of this `height`. The rest of `out` keeps what it held.
+#[inline(never)]
+fn copy_rows<S: Simd, T: Real>(simd: S, x: Dense<'_, T>, rows: Range<usize>, height: usize, out: &mut [T]) {
+    simd.vectorize(
+        #[inline(always)]
+        || match x.order {
+            Order::RowMajor => x.copy(rows.start * x.columns, &mut out[..rows.len() * x.columns]),
             Order::ColumnMajor => {
-                for (j, column) in values.chunks_exact(self.x.rows).enumerate() {
-                    self.spare.resize(j * self.unit, T::default());
-                    self.spare.extend(&column[rows.clone()]);
+                for (j, column) in out.chunks_exact_mut(height).take(x.columns).enumerate() {
+                    x.copy(j * x.rows + rows.start, &mut column[..rows.len()]);
                 }
             }
-        }
-        self.spare.resize(self.unit * columns + self.lanes, T::default());
-    }
+        },
+    );
 }

@@ -11,7 +11,7 @@ use super::products::{FEW_OUTPUTS, Products, Slopes};
 use super::residuals::Residuals;
 use super::{Chunks, Cpu, Importance, prefetch_targets, sparse};
 use crate::Result;
-use crate::data::{Dense, Precision, Real, Scaling, Values};
+use crate::data::{Dense, Precision, Real, Scaling};
 use crate::engine::{PassEngine, Sums};
 use crate::problem::{Loss, Task};
 
@@ -82,7 +82,7 @@ fn few<S: Simd, T: Real, A: Real>(
     let mut scores = Padded::<A>::zeros(MAX_HEIGHT * slopes.len());
     let mut gradients: Vec<_> = slopes.iter().map(|_| ColumnSums::new(x.columns, false)).collect();
     let mut panels = Panels::new(x, rows, lanes::<S, A>());
-    while let Some(panel) = panels.next() {
+    while let Some(panel) = panels.next(simd) {
         prefetch_targets(&task.data, &panel.rows);
         for (slopes, scores) in slopes.iter().zip(scores.chunks_mut(MAX_HEIGHT)) {
             panel.row_sums::<S, A, false>(simd, slopes, scores);
@@ -122,10 +122,10 @@ impl PassEngine for CpuEngine {
         if x.is_sparse() {
             return Ok(sparse::pass(self.cpu, task, rows, parameters, &mut self.curvatures, &mut self.sparse_sums));
         }
-        Ok(match (&x.values, self.precision) {
-            (Values::F32(values), Precision::F32) => self.pass::<f32, f32>(task, x.dense(values), parameters),
-            (Values::F32(values), Precision::F64) => self.pass::<f32, f64>(task, x.dense(values), parameters),
-            (Values::F64(values), _) => self.pass::<f64, f64>(task, x.dense(values), parameters),
+        Ok(match (x.precision(), self.precision) {
+            (Precision::F32, Precision::F32) => self.pass::<f32, f32>(task, x.dense(), parameters),
+            (Precision::F32, Precision::F64) => self.pass::<f32, f64>(task, x.dense(), parameters),
+            (Precision::F64, _) => self.pass::<f64, f64>(task, x.dense(), parameters),
         })
     }
 

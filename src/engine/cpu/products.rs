@@ -66,18 +66,20 @@ impl<'s, A: Real + RealField> Products<'s, A> {
         let (centres, outputs) = (&self.slopes.centres[..x.columns], self.slopes.matrix.nrows());
         self.rows = rows.len();
         x.touch(rows.clone(), true);
+        let mut widened = Vec::new();
         if x.order == Order::RowMajor {
-            let source = x.values[rows.start * x.columns..rows.end * x.columns].chunks_exact(x.columns);
-            for (out, row) in self.centred.chunks_exact_mut(x.columns).zip(source) {
+            for (out, row) in self.centred.chunks_exact_mut(x.columns).zip(rows) {
+                let row = x.run(row * x.columns, x.columns, &mut widened);
                 for ((out, &value), &centre) in out.iter_mut().zip(row).zip(centres) {
                     *out = A::nearest(value.into()) - centre;
                 }
             }
         } else {
-            let source = x.values.chunks_exact(x.rows).zip(centres);
-            for (out, (column, &centre)) in self.centred.chunks_exact_mut(self.rows).zip(source) {
-                for (out, values) in out.chunks_mut(16).zip(column[rows.clone()].chunks(16)) {
-                    prefetch(values.as_ptr().wrapping_add(4 * x.rows).cast());
+            for (j, (out, &centre)) in self.centred.chunks_exact_mut(self.rows).zip(centres).enumerate() {
+                let first = j * x.rows + rows.start;
+                let runs = out.chunks_mut(16).zip(x.run(first, self.rows, &mut widened).chunks(16));
+                for (at, (out, values)) in (first..).step_by(16).zip(runs) {
+                    prefetch(x.address(at + 4 * x.rows));
                     out.iter_mut().zip(values).for_each(|(out, &value)| *out = A::nearest(value.into()) - centre);
                 }
             }

@@ -70,7 +70,7 @@ fn few<S: Simd, T: Real, O: Real>(
 ) -> bool {
     let (mut sums, mut finite, outputs) = ([0.0; MAX_HEIGHT], true, intercepts.len());
     let mut panels = Panels::new(x, first..first + out.len() / outputs, lanes::<S, f64>());
-    while let Some(panel) = panels.next() {
+    while let Some(panel) = panels.next(simd) {
         for (output, (slopes, &intercept)) in slopes.iter().zip(intercepts).enumerate() {
             panel.row_sums::<S, f64, false>(simd, slopes, &mut sums);
             let out = &mut out[(panel.rows.start - first) * outputs + output..];

@@ -8,47 +8,21 @@ use super::kernels::{ColumnSums, Columns, lanes, load, splat};
 use super::panel::{MAX_HEIGHT, MAX_LANES, Panels};
 use super::pilot::{dense_columns, outlying_columns};
 use super::{Chunks, Cpu, prefetch_targets, sparse};
-use crate::data::{Centring, Dataset, Dense, Precision, Real, Statistics, Values, with_sparse};
-use crate::problem::vector::add_scaled;
+use crate::data::{Centring, Dataset, Dense, Precision, Real, Statistics, with_sparse};
+use crate::engine::{Importance, Moments};
+use crate::problem::vector::{add_scaled, dot, sum};
 use crate::{Error, Result};
-
-/// How much a row can add to the curvature, compared with an ordinary row: its weight times its
-/// squared length in standard units. One byte holds it to a quarter of an octave, from 2^-24 to 2^40.
-#[derive(Clone, Copy, Default, bytemuck::Zeroable)]
-pub(crate) struct Importance(pub u8);
-
-impl Importance {
-    const LOWEST_BITS: i32 = (127 - 24) << 2;
-
-    #[inline(always)]
-    pub(super) fn new(weight: f32, size: f32) -> Self {
-        let code = ((weight * size).to_bits() >> 21) as i32 - Self::LOWEST_BITS;
-        Self(if weight > 0.0 { code.clamp(1, 255) as u8 } else { 0 })
-    }
-
-    /// This importance, for a row whose curvature is `factor` times the usual.
-    pub fn times(self, factor: Self) -> Self {
-        let code = i32::from(self.0) + i32::from(factor.0) - i32::from(Self::of(1.0).0);
-        Self(if self.0 == 0 { 0 } else { code.clamp(1, 255) as u8 })
-    }
-
-    pub fn of(value: f64) -> Self {
-        Self::new(1.0, value as f32)
-    }
-
-    pub fn value(self) -> f64 {
-        let bits = (i32::from(self.0) + Self::LOWEST_BITS) << 21;
-        if self.0 == 0 { 0.0 } else { f32::from_bits(bits as u32).into() }
-    }
-}
 
 #[derive(Clone)]
 pub(crate) struct Survey {
     pub statistics: Statistics,
     pub importance: Vec<Importance>,
-    /// How often it read the data: once, unless the pilot rows were misleading.
+    /// How often the CPU read the data for it: at most once, unless the pilot rows were misleading.
     pub passes: usize,
 }
+
+/// Given a centre and a scale for each column, another device returns the moments of the columns in those units, and the rows' importance.
+pub(crate) type FirstPass<'p> = &'p mut dyn FnMut(&[f64], &[f64]) -> Option<(Moments, Vec<Importance>)>;
 
 /// Provisional centres and scales of the columns, and then of the targets.
 struct Units {
@@ -56,34 +30,47 @@ struct Units {
     scales: Vec<f64>,
 }
 
-/// Weighted sums of the columns and then the targets, and of their squares, in some provisional units.
-struct Moments {
-    sums: Vec<f64>,
-    squares: Vec<f64>,
-}
-
 impl Survey {
-    /// Sums are taken in the units of a few pilot rows, where they neither cancel nor overflow.
-    /// If they do all the same, the pass is repeated in `f64` around the mean that it found.
-    pub fn new(data: &Dataset<'_>, cpu: Cpu, mut precision: Precision) -> Result<Self> {
-        const MOST_PASSES: usize = 4;
-        let pilot = pilot_rows(data);
+    pub fn new(data: &Dataset<'_>, cpu: Cpu, precision: Precision) -> Result<Self> {
+        Self::starting_with(&mut |_, _| None, data, cpu, precision)
+    }
+
+    /// Sums are taken in the units of a few pilot rows, where they neither cancel nor overflow. If they do
+    /// all the same, the CPU repeats the pass in `f64` around the mean that it found. The `first_pass` is in `f32`.
+    pub fn starting_with(
+        first_pass: FirstPass<'_>,
+        data: &Dataset<'_>,
+        cpu: Cpu,
+        mut precision: Precision,
+    ) -> Result<Self> {
+        const MOST_ROUNDS: usize = 4;
+        let (x, pilot) = (&data.x, pilot_rows(data));
         let mut units = pilot_units(data, &pilot);
-        let mut importance = bytemuck::zeroed_vec(data.rows());
-        if !units.scales[..data.columns()].iter().all(|&scale| Precision::F32.is_comfortable_with(scale)) {
+        if !units.scales[..x.columns()].iter().all(|&scale| Precision::F32.is_comfortable_with(scale)) {
             precision = Precision::F64;
         }
-        for passes in 1..=MOST_PASSES {
-            let x = &data.x;
-            let moments = match (&x.values, precision) {
-                _ if x.is_sparse() => sparse_pass(data, &units, cpu, &mut importance),
-                (Values::F32(v), Precision::F32) => pass::<f32, f32>(data, x.dense(v), &units, cpu, &mut importance),
-                (Values::F32(v), Precision::F64) => pass::<f32, f64>(data, x.dense(v), &units, cpu, &mut importance),
-                (Values::F64(v), _) => pass::<f64, f64>(data, x.dense(v), &units, cpu, &mut importance),
+        let mut passes = 0;
+        for round in 1..=MOST_ROUNDS {
+            let elsewhere = (precision == Precision::F32)
+                .then(|| first_pass(&units.centres[..x.columns()], &units.scales[..x.columns()]));
+            // The moments are those of the columns, and then of the targets.
+            let (moments, importance) = match elsewhere.flatten() {
+                Some((moments, importance)) => (with_targets(moments, data, &units, cpu), importance),
+                None => {
+                    let pass = match (x.precision(), precision) {
+                        _ if x.is_sparse() => sparse_pass,
+                        (Precision::F32, Precision::F32) => pass::<f32, f32>,
+                        (Precision::F32, Precision::F64) => pass::<f32, f64>,
+                        (Precision::F64, _) => pass::<f64, f64>,
+                    };
+                    let mut importance = bytemuck::zeroed_vec(data.rows());
+                    passes += 1;
+                    (pass(data, &units, cpu, &mut importance), importance)
+                }
             };
             if moments.squares.iter().all(|square| square.is_finite()) {
                 let (mut means, mut deviations, cancelled) = moments.statistics(&units, data.rows() as f64);
-                if !cancelled || passes == MOST_PASSES {
+                if !cancelled || round == MOST_ROUNDS {
                     let (target_means, target_deviations) =
                         (means.split_off(x.columns()), deviations.split_off(x.columns()));
                     let outlying = outlying_columns(x, &pilot, &deviations);
@@ -163,6 +150,25 @@ fn pilot_units(data: &Dataset<'_>, rows: &[usize]) -> Units {
     Units { centres: [untouched(0.0), centres].concat(), scales: [untouched(1.0), scales].concat() }
 }
 
+/// The `moments` of the columns, followed by those of the targets.
+fn with_targets(mut moments: Moments, data: &Dataset<'_>, units: &Units, cpu: Cpu) -> Moments {
+    /// The rows that a thread takes at once.
+    const JOB_ROWS: usize = 1 << 16;
+    let jobs = (0..data.y.len()).flat_map(|k| (0..data.rows()).step_by(JOB_ROWS).map(move |first| (k, first)));
+    let parts = cpu.threads.map(jobs, |(k, first)| {
+        let (j, count) = (data.columns() + k, JOB_ROWS.min(data.rows() - first));
+        let (mut targets, mut weights) = (vec![0.0; count], vec![0.0; count]);
+        data.y[k].read(first, units.centres[j], units.scales[j].recip(), &mut targets);
+        data.read_weights(first, &mut weights);
+        [dot(&weights, &targets), sum(&weights, &targets, |weight, target| weight * target * target)]
+    });
+    for parts in parts.chunks(data.rows().div_ceil(JOB_ROWS)) {
+        moments.sums.push(parts.iter().map(|part| part[0]).sum());
+        moments.squares.push(parts.iter().map(|part| part[1]).sum());
+    }
+    moments
+}
+
 /// Fits use every sparse row, so the importance of one is only its weight.
 fn sparse_pass(data: &Dataset<'_>, units: &Units, cpu: Cpu, importance: &mut [Importance]) -> Moments {
     let (x, columns) = (&data.x, data.columns());
@@ -170,29 +176,15 @@ fn sparse_pass(data: &Dataset<'_>, units: &Units, cpu: Cpu, importance: &mut [Im
     let starts = x.pattern.as_ref().map_or(&[][..], |pattern| &pattern.starts);
     let parts = cpu.threads.map(sparse::jobs(starts, 0..x.rows(), columns), |rows| {
         let weighted = rows.map(|row| (row, data.weight(row)));
-        let mut sums =
-            with_sparse!(x, centring, source => sparse::moments(source, weighted.clone(), columns + data.y.len()));
-        for (j, y) in (columns..).zip(&data.y) {
-            let add = |[sum, square]: [f64; 2], (row, weight): (usize, f64)| {
-                let target = (y.get(row) - units.centres[j]) / units.scales[j];
-                [sum + weight * target, square + weight * target * target]
-            };
-            sums[2 * j..][..2].copy_from_slice(&weighted.clone().fold([0.0; 2], add));
-        }
-        sums
+        with_sparse!(x, centring, source => sparse::moments(source, weighted.clone(), columns))
     });
     importance.iter_mut().enumerate().for_each(|(row, own)| *own = Importance::new(data.weight(row) as f32, 1.0));
     let (sums, squares) = sparse::total(cpu.threads, parts).as_chunks::<2>().0.iter().map(|&pair| pair.into()).unzip();
-    Moments { sums, squares }
+    with_targets(Moments { sums, squares }, data, units, cpu)
 }
 
-fn pass<T: Real, A: Real>(
-    data: &Dataset<'_>,
-    x: Dense<'_, T>,
-    units: &Units,
-    cpu: Cpu,
-    importance: &mut [Importance],
-) -> Moments {
+fn pass<T: Real, A: Real>(data: &Dataset<'_>, units: &Units, cpu: Cpu, importance: &mut [Importance]) -> Moments {
+    let x = data.x.dense::<T>();
     let columns = Columns::<A>::new(&units.centres[..x.columns], units.scales.iter().map(|scale| scale.recip()));
     let chunks = Chunks::new(&data.x, 1);
     let jobs = chunks.ranges().zip(importance.chunks_mut(chunks.rows));
@@ -225,7 +217,7 @@ fn chunk<S: Simd, T: Real, A: Real>(
     let per_column = 0.5 / x.columns as f32;
 
     let mut panels = Panels::new(x, rows.clone(), lanes::<S, A>());
-    while let Some(panel) = panels.next() {
+    while let Some(panel) = panels.next(simd) {
         let (first, count) = (panel.rows.start, panel.rows.len());
         prefetch_targets(data, &panel.rows);
         data.read_weights(first, &mut weights[..count]);

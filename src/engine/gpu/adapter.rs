@@ -4,7 +4,10 @@ use std::sync::OnceLock;
 
 use serde::Serialize;
 
-use super::fork::drivers_were_inherited;
+use super::fork::{drivers_were_inherited, skip_exit_handlers_in_children};
+
+/// The PCI number of this vendor.
+const NVIDIA: u32 = 0x10de;
 
 /// A GPU, or a program that stands in for one.
 #[derive(Clone, Debug, Serialize)]
@@ -69,6 +72,9 @@ fn enumerate() -> Vec<(Adapter, wgpu::Adapter)> {
     descriptor.memory_budget_thresholds.for_resource_creation = Some(95);
     let backends = descriptor.backends;
     let mut found = pollster::block_on(wgpu::Instance::new(descriptor).enumerate_adapters(backends));
+    if found.iter().any(|handle| handle.get_info().vendor == NVIDIA) {
+        skip_exit_handlers_in_children();
+    }
 
     let kind = |handle: &wgpu::Adapter| match handle.get_info().device_type {
         wgpu::DeviceType::DiscreteGpu => AdapterKind::Discrete,

@@ -3,62 +3,88 @@
 use std::collections::HashMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use wgpu::{Buffer, BufferUsages, CommandEncoder, ComputePipeline};
+use wgpu::{Buffer, BufferUsages, ComputePipeline};
 
-use super::adapter::{Adapter, handles};
-use super::layout::Layout;
+use super::adapter::{Adapter, AdapterKind, handles};
+use super::checks::Check;
+use super::commands::Transfers;
+use super::fork::drivers_were_inherited;
 use super::shaders::Shader;
 use super::variant::{Abilities, Subgroups};
+use crate::data::free_memory;
 use crate::{Error, Result};
+
+/// A GPU that shares the host's memory may take this fraction of what is free. Its driver may not refuse more.
+const SHARED_FRACTION: f64 = 0.8;
+
+/// The devices that this process has opened.
+static OPEN: Mutex<Vec<Arc<Gpu>>> = Mutex::new(Vec::new());
 
 pub(crate) struct Gpu {
     pub adapter: Adapter,
     pub abilities: Abilities,
     /// The size of the largest buffer of rows.
     pub max_shard_bytes: usize,
+    /// Whether shaders check their indices and loops. Counters on every loop keep drivers from unrolling them.
+    pub(super) has_checked_shaders: bool,
     pub device: wgpu::Device,
     pub(super) queue: wgpu::Queue,
     lost: Arc<AtomicBool>,
     pipelines: Mutex<HashMap<Shader, ComputePipeline>>,
-    checked: Mutex<HashMap<Layout, bool>>,
+    /// The outcome of each check so far.
+    pub(super) checked: Mutex<HashMap<Check, std::result::Result<(), String>>>,
+    /// Those that are not in use.
+    pub(super) transfers: Mutex<Vec<Transfers>>,
+    #[cfg(test)]
+    pub(super) bytes_written: std::sync::atomic::AtomicUsize,
 }
 
 pub(super) fn failure(cause: impl std::fmt::Display) -> Error {
     Error::Gpu(cause.to_string().split_whitespace().collect::<Vec<_>>().join(" "))
 }
 
-pub(crate) fn out_of_memory() -> Error {
-    failure("the data does not fit in its memory")
-}
-
-pub(crate) fn is_out_of_memory(error: &Error) -> bool {
-    error.to_string() == out_of_memory().to_string()
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Gpu {
     /// The process's one device on `adapter`. It is opened on first use, and again if it was lost.
     pub fn shared(adapter: &Adapter) -> Result<Arc<Self>> {
-        static OPEN: Mutex<Vec<Arc<Gpu>>> = Mutex::new(Vec::new());
+        handles().get(adapter.index).ok_or_else(|| failure("the adapter is gone"))?;
         let mut open = lock(&OPEN);
-        open.retain(|gpu| !gpu.lost.load(Ordering::Relaxed));
+        open.retain(|gpu| !gpu.is_lost());
         if let Some(gpu) = open.iter().find(|gpu| gpu.adapter.index == adapter.index) {
             return Ok(Arc::clone(gpu));
         }
         Ok(Arc::clone(open.push_mut(Arc::new(Self::open(adapter)?))))
     }
 
+    /// The devices that are open already. This loads no driver.
+    pub fn already_open() -> Vec<Arc<Self>> {
+        // After a fork, another thread of the parent may hold the lock for ever.
+        let open = OPEN.try_lock().map(|open| open.clone()).unwrap_or_default();
+        open.into_iter().filter(|gpu| !drivers_were_inherited() && !gpu.is_lost()).collect()
+    }
+
     pub fn open(adapter: &Adapter) -> Result<Self> {
         let (_, handle) = handles().get(adapter.index).ok_or_else(|| failure("the adapter is gone"))?;
-        let (limits, features) = (handle.limits(), handle.features() & wgpu::Features::SUBGROUP);
+        // wgpu panics if a driver refuses a feature that it has listed.
+        let with_units =
+            |side| catch_unwind(AssertUnwindSafe(|| Self::open_with(adapter, handle, Some(side)))).ok()?.ok();
+        matrix_side(handle).and_then(with_units).map_or_else(|| Self::open_with(adapter, handle, None), Ok)
+    }
+
+    fn open_with(adapter: &Adapter, handle: &wgpu::Adapter, matrix_side: Option<usize>) -> Result<Self> {
+        let limits = handle.limits();
+        let features =
+            if matrix_side.is_some() { MATRIX_FEATURES } else { handle.features() & wgpu::Features::SUBGROUP };
         let descriptor = wgpu::DeviceDescriptor {
             required_features: features,
             required_limits: limits.clone(),
+            // SAFETY: the only such feature is that of matrix units, whose kernels are checked before they are trusted.
+            experimental_features: unsafe { wgpu::ExperimentalFeatures::enabled() },
             memory_hints: wgpu::MemoryHints::MemoryUsage,
             ..Default::default()
         };
@@ -77,17 +103,50 @@ impl Gpu {
         };
         Ok(Self {
             adapter: adapter.clone(),
-            abilities: Abilities { max_threads: 1 << threads.ilog2(), subgroups },
+            abilities: Abilities {
+                max_threads: 1 << threads.ilog2(),
+                workgroup_bytes: limits.max_compute_workgroup_storage_size as usize,
+                subgroups,
+                matrix_side,
+            },
+            has_checked_shaders: cfg!(debug_assertions),
             max_shard_bytes: limits.max_storage_buffer_binding_size.min(limits.max_buffer_size).min(1 << 31) as usize,
             device,
             queue,
             lost,
             pipelines: Mutex::default(),
             checked: Mutex::default(),
+            transfers: Mutex::default(),
+            #[cfg(test)]
+            bytes_written: 0.into(),
         })
     }
 
-    /// Runs `work`, which may call wgpu. Whatever goes wrong there comes back as [`Error::Gpu`].
+    pub fn is_lost(&self) -> bool {
+        self.lost.load(Ordering::Relaxed)
+    }
+
+    /// Marks the device as one that is never used again, and returns the error for this `cause`.
+    pub(super) fn give_up(&self, cause: impl std::fmt::Display) -> Error {
+        self.lost.store(true, Ordering::Relaxed);
+        failure(cause)
+    }
+
+    /// Whether it has compiled the kernels of a pass over so many `columns` and `outputs`.
+    pub fn has_kernels_for(&self, columns: usize, outputs: usize) -> bool {
+        let is_such = |check: &Check| matches!(check, Check::Pass(layout) if (layout.format.columns, layout.outputs) == (columns, outputs));
+        lock(&self.checked).keys().any(is_such)
+    }
+
+    /// The memory that new buffers may take, if the user allows so many `bytes`.
+    pub(super) fn room(&self, bytes: usize) -> Result<usize> {
+        // What an earlier try allocated is freed once the device has caught up.
+        self.guard(|| self.device.poll(wgpu::PollType::Poll).map_err(failure))?;
+        let free = (self.adapter.kind != AdapterKind::Discrete).then(free_memory).flatten();
+        Ok(free.map_or(bytes, |free| bytes.min((SHARED_FRACTION * free as f64) as usize)))
+    }
+
+    /// Runs `work`, which may call wgpu. Whatever goes wrong there comes back as an error.
     pub(super) fn guard<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
         use wgpu::ErrorFilter::{Internal, OutOfMemory, Validation};
         let scopes = [Validation, Internal, OutOfMemory].map(|filter| self.device.push_error_scope(filter));
@@ -95,29 +154,17 @@ impl Gpu {
         let outcome = catch_unwind(AssertUnwindSafe(work));
         let errors: Vec<_> = scopes.into_iter().rev().filter_map(|scope| pollster::block_on(scope.pop())).collect();
         match (outcome, errors.first()) {
-            (_, Some(wgpu::Error::OutOfMemory { .. })) => Err(out_of_memory()),
-            (Ok(result), error) if !self.lost.load(Ordering::Relaxed) => error.map_or(result, |e| Err(failure(e))),
-            _ => {
-                self.lost.store(true, Ordering::Relaxed);
-                Err(failure("the device was lost"))
-            }
+            (_, Some(wgpu::Error::OutOfMemory { .. })) => Err(Error::GpuOutOfMemory),
+            (Ok(result), error) if !self.is_lost() => error.map_or(result, |error| Err(failure(error))),
+            (Ok(Err(error @ Error::Gpu(_))), None) => Err(error),
+            _ => Err(self.give_up("the device was lost")),
         }
-    }
-
-    pub(super) fn remember_check(&self, layout: Layout, check: impl FnOnce() -> Result<bool>) -> Result<bool> {
-        if let Some(&passed) = lock(&self.checked).get(&layout) {
-            return Ok(passed);
-        }
-        let passed = check()?;
-        lock(&self.checked).insert(layout, passed);
-        Ok(passed)
     }
 
     pub(super) fn pipeline(&self, shader: Shader) -> ComputePipeline {
         let compile = |shader: &Shader| {
             let source = wgpu::ShaderSource::Wgsl(shader.source.as_str().into());
-            // Counters on every loop would keep drivers from unrolling them, and arrays out of registers.
-            let checks = match cfg!(debug_assertions) {
+            let checks = match self.has_checked_shaders {
                 true => wgpu::ShaderRuntimeChecks::checked(),
                 false => wgpu::ShaderRuntimeChecks::unchecked(),
             };
@@ -150,85 +197,24 @@ impl Gpu {
         self.buffer(bytes, BufferUsages::STORAGE | BufferUsages::COPY_DST | BufferUsages::COPY_SRC)
     }
 
-    pub(super) fn uniform(&self, bytes: usize) -> Buffer {
-        self.buffer(bytes, BufferUsages::UNIFORM | BufferUsages::COPY_DST)
-    }
-
-    pub(super) fn write<T: bytemuck::Pod>(&self, buffer: &Buffer, values: &[T]) {
-        self.queue.write_buffer(buffer, 0, bytemuck::cast_slice(values));
-    }
-
-    pub(super) fn encoder(&self) -> CommandEncoder {
-        self.device.create_command_encoder(&Default::default())
-    }
-
-    pub(super) fn submit(&self, encoder: CommandEncoder) -> Result<wgpu::SubmissionIndex> {
-        self.queue.submit([encoder.finish()]).ok_or_else(|| failure("it refused a batch of commands"))
-    }
-
-    /// Waits for `submission`, or for all of them.
-    pub(super) fn wait(&self, submission: Option<wgpu::SubmissionIndex>) -> Result<()> {
-        let wait = wgpu::PollType::Wait { submission_index: submission, timeout: None };
-        self.device.poll(wait).map(drop).map_err(failure)
-    }
-
-    /// Maps `buffer` once `submission`, the last to use it, is done.
-    pub(super) fn map(&self, buffer: &Buffer, mode: wgpu::MapMode, submission: wgpu::SubmissionIndex) -> Result<()> {
-        let (sender, receiver) = mpsc::channel();
-        buffer.map_async(mode, .., move |result| drop(sender.send(result)));
-        self.wait(Some(submission))?;
-        receiver.recv().map_err(failure)?.map_err(failure)
-    }
-
-    /// Runs the commands, and returns what the `sources` then hold, in one round trip.
-    pub(super) fn submit_and_read<const N: usize>(
-        &self,
-        mut encoder: CommandEncoder,
-        sources: [&Buffer; N],
-    ) -> Result<[Vec<u32>; N]> {
-        let bytes = sources.iter().map(|source| source.size() as usize).sum();
-        let readback = self.buffer(bytes, BufferUsages::MAP_READ | BufferUsages::COPY_DST);
-        let mut end = 0;
-        let ranges = sources.map(|source| {
-            encoder.copy_buffer_to_buffer(source, 0, &readback, end, source.size());
-            end += source.size();
-            (end - source.size()) as usize..end as usize
-        });
-        self.map(&readback, wgpu::MapMode::Read, self.submit(encoder)?)?;
-        let mapped = readback.get_mapped_range(..).map_err(failure)?;
-        Ok(ranges.map(|range| bytemuck::cast_slice(&mapped[range]).to_vec()))
+    /// A uniform buffer for one `T`.
+    pub(super) fn uniform<T>(&self) -> Buffer {
+        self.buffer(size_of::<T>().next_multiple_of(16), BufferUsages::UNIFORM | BufferUsages::COPY_DST)
     }
 }
 
-/// A pipeline with its buffers and its grid: one dispatch, ready to be recorded.
-pub(super) struct Stage {
-    pipeline: ComputePipeline,
-    bindings: wgpu::BindGroup,
-    groups: [usize; 3],
-}
+const MATRIX_FEATURES: wgpu::Features =
+    wgpu::Features::EXPERIMENTAL_COOPERATIVE_MATRIX.union(wgpu::Features::SHADER_F16).union(wgpu::Features::SUBGROUP);
 
-impl Stage {
-    pub fn new(gpu: &Gpu, shader: Shader, buffers: &[(u32, &Buffer)], groups: [usize; 3]) -> Self {
-        let pipeline = gpu.pipeline(shader);
-        let entries: Vec<_> = buffers
-            .iter()
-            .map(|&(binding, buffer)| wgpu::BindGroupEntry { binding, resource: buffer.as_entire_binding() })
-            .collect();
-        let layout = pipeline.get_bind_group_layout(0);
-        let descriptor = wgpu::BindGroupDescriptor { label: None, layout: &layout, entries: &entries };
-        Self { bindings: gpu.device.create_bind_group(&descriptor), pipeline, groups }
-    }
-
-    /// An encoder that holds `stages` in order, `repeats` times over.
-    pub fn record<'a>(gpu: &Gpu, stages: impl Iterator<Item = &'a Self> + Clone, repeats: usize) -> CommandEncoder {
-        let mut encoder = gpu.encoder();
-        let mut pass = encoder.begin_compute_pass(&Default::default());
-        for stage in std::iter::repeat_n(stages, repeats).flatten() {
-            pass.set_pipeline(&stage.pipeline);
-            pass.set_bind_group(0, &stage.bindings, &[]);
-            pass.dispatch_workgroups(stage.groups[0] as u32, stage.groups[1] as u32, stage.groups[2] as u32);
-        }
-        drop(pass);
-        encoder
-    }
+/// The side of the largest square tiles of `f16` that the matrix units of `adapter` multiply into `f32`, if it has any.
+fn matrix_side(adapter: &wgpu::Adapter) -> Option<usize> {
+    use wgpu::CooperativeScalarType::{F16, F32};
+    // Lavapipe with subgroups of 4 lists its shapes, and then refuses the feature.
+    let has_room =
+        adapter.limits().max_compute_workgroup_storage_size >= 32 << 10 && adapter.get_info().subgroup_max_size >= 8;
+    let shapes = adapter.cooperative_matrix_properties().into_iter();
+    let square =
+        shapes.filter(|own| (own.n_size, own.k_size, own.ab_type, own.cr_type) == (own.m_size, own.m_size, F16, F32));
+    let sides = square.map(|own| own.m_size as usize).filter(|side| [8, 16].contains(side));
+    sides.max().filter(|_| has_room && adapter.features().contains(MATRIX_FEATURES))
 }

@@ -1,48 +1,77 @@
-//! Gradient descent on the device: update, pass and stop test, many times in one submit.
+//! Gradient descent on the device: update, pass and stop test, many times in one round trip.
 
 use std::time::{Duration, Instant};
 
 use wgpu::Buffer;
 
-use super::context::{Gpu, Stage, failure};
-use super::pass::Pass;
+use super::commands::{Commands, Stage};
+use super::context::{Gpu, failure};
 use super::shaders::{Control, Plan, Shader, Variable};
+use super::variant::Abilities;
 use crate::Result;
 use crate::engine::{Descended, Descent};
 use crate::problem::{Iterate, Progress};
 
-/// A submit grows to between this and twice this: far longer than a round trip, and far shorter
-/// than a display driver's watchdog allows. Its length never changes a result.
-const SUBMIT_TIME: Duration = Duration::from_millis(40);
+/// A round of steps grows to between this and twice this, which is far longer than a round trip.
+/// Its length never changes a result.
+const ROUND_TIME: Duration = Duration::from_millis(40);
 const MOST_STEPS: usize = 256;
 
+/// The sizes of the workgroups of the update and of the stop test.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct LoopThreads {
+    pub update: usize,
+    pub stop: usize,
+}
+
+impl LoopThreads {
+    /// For outputs of this `width`.
+    pub fn new((width, outputs): (usize, usize), abilities: Abilities) -> Self {
+        let threads = |count: usize| abilities.max_threads.min(if count <= 256 { 64 } else { 1024 });
+        Self { update: threads(width), stop: threads(width * outputs) }
+    }
+}
+
+/// What one round did.
+pub(super) struct Round {
+    pub steps: Descended,
+    pub reached: Iterate,
+    /// The total weight that its last pass saw.
+    pub weight: f64,
+}
+
 pub(super) struct DeviceLoop {
+    control: Buffer,
     update: Stage,
     stop: Stage,
     plan: Buffer,
     variables: Buffer,
     history: Buffer,
     recorded_entries: usize,
-    steps_a_submit: usize,
+    steps_a_round: usize,
 }
 
 impl DeviceLoop {
-    pub fn new(gpu: &Gpu, pass: &Pass) -> Self {
-        let (width, outputs) = (pass.layout.columns + 1, pass.layout.outputs);
+    /// The buffers are those of the pass that it runs between its stages.
+    pub fn new(
+        gpu: &Gpu,
+        threads: LoopThreads,
+        (width, outputs): (usize, usize),
+        [control, parameters, sums]: [&Buffer; 3],
+    ) -> Self {
         let count = width * outputs;
         let recorded_entries = if count <= Progress::SHORT { count } else { 0 };
-        let plan = gpu.uniform(size_of::<Plan>());
+        let plan = gpu.uniform::<Plan>();
         let variables = gpu.storage(count * size_of::<Variable>());
         let history = gpu.storage(4 * MOST_STEPS * (4 + recorded_entries));
         let moves = gpu.storage(16 * outputs);
 
-        let threads = |count: usize| gpu.abilities.max_threads.min(if count <= 256 { 64 } else { 1024 });
-        let common = [(0, &pass.control), (1, &plan), (2, &variables), (5, &moves)];
+        let common = [(0, control), (1, &plan), (2, &variables), (5, &moves)];
         let stage =
             |shader, own: &[(u32, &Buffer)], groups| Stage::new(gpu, shader, &[&common, own].concat(), [groups, 1, 1]);
-        let update = stage(Shader::update(threads(width)), &[(3, &pass.parameters)], outputs);
-        let stop = stage(Shader::stop(threads(count)), &[(3, &pass.sums), (4, &history)], 1);
-        Self { update, stop, plan, variables, history, recorded_entries, steps_a_submit: 1 }
+        let update = stage(Shader::update(threads.update), &[(3, parameters)], outputs);
+        let stop = stage(Shader::stop(threads.stop), &[(3, sums), (4, &history)], 1);
+        Self { control: control.clone(), update, stop, plan, variables, history, recorded_entries, steps_a_round: 1 }
     }
 
     /// Whether the numbers of this descent, and their squares, fit in `f32`, and one workgroup can loop over its variables.
@@ -55,36 +84,34 @@ impl DeviceLoop {
             && update.learning_rate > 1e-30
     }
 
-    /// Runs one submit, and returns its steps and the point that they reached.
+    /// Takes one round of steps, each with these stages of a `pass`.
     pub fn run(
         &mut self,
-        gpu: &Gpu,
-        pass: &Pass,
+        commands: &mut Commands<'_>,
+        pass: &[Stage],
         descent: &Descent<'_>,
         from: &Iterate,
-    ) -> Result<(Descended, Iterate)> {
+    ) -> Result<Round> {
         let started = Instant::now();
-        let steps = self.steps_a_submit.min(descent.rule.max_iterations - from.iteration);
-        self.send(gpu, descent, from);
+        let steps = self.steps_a_round.min(descent.rule.max_iterations - from.iteration);
+        self.send(commands, descent, from)?;
         let control = Control { iteration: from.iteration as u32, value: from.value as f32, ..Control::default() };
-        let serial = pass.begin(gpu, control);
+        commands.write(&self.control, 0, &[control])?;
 
-        let iteration = [&self.update].into_iter().chain(&pass.stages).chain([&self.stop]);
-        let encoder = Stage::record(gpu, iteration, steps);
-        let [control, variables, history] =
-            gpu.submit_and_read(encoder, [&pass.control, &self.variables, &self.history])?;
-        let control = Pass::end(&control, serial)?;
+        let iteration = [&self.update].into_iter().chain(pass).chain([&self.stop]);
+        commands.dispatch(std::iter::repeat_n(iteration, steps).flatten())?;
+        let [control, variables, history] = commands.read([&self.control, &self.variables, &self.history])?;
+        let control: Control = bytemuck::cast_slice(&control)[0];
         let (taken, stopped) = (control.recorded as usize, control.stopped != 0);
         if taken != steps && !stopped {
             return Err(failure(format!("it took {taken} of {steps} steps")));
         }
-        pass.check_weight(control.weight.into())?;
-        if steps == self.steps_a_submit {
-            let affordable = SUBMIT_TIME.div_duration_f64(started.elapsed()) * steps as f64;
-            self.steps_a_submit = (affordable.ceil() as usize).clamp(1, MOST_STEPS).min(8 * steps);
+        if steps == self.steps_a_round {
+            let affordable = ROUND_TIME.div_duration_f64(started.elapsed()) * steps as f64;
+            self.steps_a_round = (affordable.ceil() as usize).clamp(1, MOST_STEPS).min(8 * steps);
         }
 
-        let records = bytemuck::cast_slice::<u32, f32>(&history).chunks_exact(4 + self.recorded_entries);
+        let records = history.chunks_exact(4 + self.recorded_entries);
         let progress = records.take(taken).zip(from.iteration + 1..).map(|(record, iteration)| Progress {
             iteration,
             value: record[0].into(),
@@ -102,11 +129,16 @@ impl DeviceLoop {
             gradient: field(|variable| variable.gradient),
             velocity: field(|variable| variable.velocity),
         };
-        Ok((Descended { progress: progress.collect(), stopped }, reached))
+        Ok(Round { steps: Descended { progress: progress.collect(), stopped }, reached, weight: control.weight.into() })
     }
 
-    /// Each submit starts from the host's copy of the state, so that a lost device loses nothing.
-    fn send(&self, gpu: &Gpu, &Descent { coordinates, update, rule }: &Descent<'_>, from: &Iterate) {
+    /// Each round starts from the host's copy of the state, so that a lost device loses nothing.
+    fn send(
+        &self,
+        commands: &mut Commands<'_>,
+        &Descent { coordinates, update, rule }: &Descent<'_>,
+        from: &Iterate,
+    ) -> Result<()> {
         let plan = Plan {
             learning_rate: update.learning_rate as f32,
             momentum: update.momentum as f32,
@@ -138,7 +170,7 @@ impl DeviceLoop {
                 below: term.below.min(1e30) as f32,
             }
         };
-        gpu.write(&self.plan, &[plan]);
-        gpu.write(&self.variables, &(0..from.theta.len()).map(variable).collect::<Vec<_>>());
+        commands.write(&self.plan, 0, &[plan])?;
+        commands.write(&self.variables, 0, &Vec::from_iter((0..from.theta.len()).map(variable)))
     }
 }

@@ -5,17 +5,13 @@ use std::sync::OnceLock;
 /// Whether a process that this one was forked from asked first.
 pub(super) fn drivers_were_inherited() -> bool {
     static OWNER: OnceLock<u32> = OnceLock::new();
-    let claim = || {
-        skip_exit_handlers_in_children();
-        std::process::id()
-    };
-    *OWNER.get_or_init(claim) != std::process::id()
+    *OWNER.get_or_init(std::process::id) != std::process::id()
 }
 
-/// NVIDIA's handler would crash the child as it exits, and leave the parent waiting on its device for ever.
+/// NVIDIA's exit handler would crash the child as it exits, and leave the parent waiting on its device for ever.
 /// So children end as if by `_exit`, after any handlers that they add themselves.
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
-fn skip_exit_handlers_in_children() {
+pub(super) fn skip_exit_handlers_in_children() {
     use std::ffi::{c_int, c_void};
     use std::ptr::null_mut;
 
@@ -37,4 +33,4 @@ fn skip_exit_handlers_in_children() {
 }
 
 #[cfg(not(all(target_os = "linux", target_env = "gnu")))]
-fn skip_exit_handlers_in_children() {}
+pub(super) fn skip_exit_handlers_in_children() {}

@@ -4,12 +4,38 @@ use std::ops::Range;
 
 use wgpu::Buffer;
 
-use super::context::Gpu;
+use super::commands::{Commands, PIECE_BYTES};
 use super::layout::Layout;
 use super::shaders::ShardHeader;
-use super::staging::{Items, Staging};
+use super::upload::split;
 use crate::Result;
 use crate::problem::Task;
+use crate::threads::Threads;
+
+/// The values that a thread converts at once, inside its cache.
+const JOB_VALUES: usize = 1 << 15;
+
+/// Given the first of some rows, it fills in a value for each.
+pub(super) type ReadRows<'r> = &'r (dyn Fn(usize, &mut [f32]) + Sync);
+
+/// Writes a value for each of `rows` to `target`, from position `first` on.
+pub(super) fn write_rows(
+    commands: &mut Commands<'_>,
+    threads: Threads,
+    (target, first): (&Buffer, usize),
+    rows: Range<usize>,
+    read: ReadRows<'_>,
+) -> Result<()> {
+    split(rows.clone(), PIECE_BYTES / 4).try_for_each(|piece| {
+        commands.write_with(target, 4 * (first + piece.start - rows.start), 4 * piece.len(), |mut out| {
+            threads.map(split(piece, JOB_VALUES).map(|job| (out.split_off(..4 * job.len()), job)), |(out, job)| {
+                let mut values = vec![0.0; job.len()];
+                read(job.start, &mut values);
+                out.expect("the piece holds its rows").copy_from_slice(bytemuck::cast_slice(&values));
+            });
+        })
+    })
+}
 
 /// The planes of one shard, and the header that describes them. See `rows.wgsl`.
 pub(super) struct Labels {
@@ -17,11 +43,19 @@ pub(super) struct Labels {
     pub header: Buffer,
     described: ShardHeader,
     rows: Range<usize>,
+    threads: Threads,
 }
 
 impl Labels {
-    /// Allocates them. `place` is the shard's first row of partial sums, and whether it adds to them.
-    pub fn new(gpu: &Gpu, layout: Layout, task: &Task<'_>, rows: Range<usize>, place: (usize, bool)) -> Self {
+    /// Uploads the offsets and the targets. `place` is the shard's first row of partial sums, and whether it adds to them.
+    pub fn new(
+        commands: &mut Commands<'_>,
+        threads: Threads,
+        layout: Layout,
+        task: &Task<'_>,
+        rows: Range<usize>,
+        place: (usize, bool),
+    ) -> Result<Self> {
         let (padded, has_offsets) = (layout.padded_rows(rows.len()), task.data.offsets.is_some());
         let described = ShardHeader {
             rows: rows.len() as u32,
@@ -33,36 +67,31 @@ impl Labels {
             has_offsets: has_offsets.into(),
             loss_parameter: task.loss.parameter().map_or(0.0, |(_, value)| (value as f32).min(f32::MAX)),
         };
-        let planes = gpu.storage(4 * padded * (1 + usize::from(has_offsets) + task.data.y.len()));
-        Self { planes, header: gpu.uniform(size_of::<ShardHeader>()), described, rows }
-    }
-
-    pub fn upload(&self, staging: &mut Staging<'_>, task: &Task<'_>) -> Result<()> {
-        let first_target = 1 + self.described.has_offsets as usize;
-        if task.data.offsets.is_some() {
-            self.write(staging, 1, |first, out| task.read_offsets(first, out))?;
+        let first_target = 1 + usize::from(has_offsets);
+        let planes = commands.gpu.storage(4 * padded * (first_target + task.data.y.len()));
+        let labels = Self { planes, header: commands.gpu.uniform::<ShardHeader>(), described, rows, threads };
+        if has_offsets {
+            labels.write(commands, 1, &|first, out| task.read_offsets(first, out))?;
         }
         for index in 0..task.data.y.len() {
-            self.write(staging, first_target + index, |first, out| task.read_targets(index, first, out))?;
+            labels.write(commands, first_target + index, &|first, out| task.read_targets(index, first, out))?;
         }
-        self.reweigh(staging, task)
+        Ok(labels)
     }
 
-    pub fn reweigh(&self, staging: &mut Staging<'_>, task: &Task<'_>) -> Result<()> {
-        if task.data.is_weighted() {
-            self.write(staging, 0, |first, out| task.data.read_weights(first, out))?;
-        }
-        let has_weights = task.data.is_weighted().into();
-        staging.gpu.write(&self.header, &[ShardHeader { has_weights, ..self.described }]);
-        Ok(())
+    /// Sets the `weights`, which are all 1 if there are none. This must come before the first pass.
+    pub fn weigh(&self, commands: &mut Commands<'_>, weights: Option<ReadRows<'_>>) -> Result<()> {
+        weights.iter().try_for_each(|&weights| self.write(commands, 0, weights))?;
+        commands.write(&self.header, 0, &[ShardHeader { has_weights: weights.is_some().into(), ..self.described }])
     }
 
-    fn write(&self, staging: &mut Staging<'_>, plane: usize, read: impl Fn(usize, &mut [f32]) + Sync) -> Result<()> {
-        let items = Items::of::<f32>(4 * plane * self.described.plane as usize, self.rows.len());
-        staging.send(&self.planes, items, |run, mut out| {
-            let mut values = vec![0.0; run.len()];
-            read(self.rows.start + run.start, &mut values);
-            out.copy_from_slice(bytemuck::cast_slice(&values));
-        })
+    fn write(&self, commands: &mut Commands<'_>, plane: usize, read: ReadRows<'_>) -> Result<()> {
+        write_rows(
+            commands,
+            self.threads,
+            (&self.planes, 4 * plane * self.described.plane as usize),
+            self.rows.clone(),
+            read,
+        )
     }
 }

@@ -1,143 +1,126 @@
-//! One pass on the GPU: the gradient kernel over each shard, then the reduction.
+//! One pass on the GPU: the gradient kernels over each shard, then the reduction.
 
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::Arc;
 
 use wgpu::Buffer;
 
-use super::context::{Gpu, Stage, failure};
-use super::labels::Labels;
+use super::blocks::Blocks;
+use super::columns::ColumnMap;
+use super::commands::{Commands, Stage};
+use super::context::failure;
+use super::labels::{Labels, ReadRows};
 use super::layout::Layout;
-use super::shaders::{Control, REDUCE_ENTRIES, Shader};
-use super::upload::Shard;
+use super::product::{Arithmetic, Left, reduction};
+use super::rows::DeviceRows;
+use super::shaders::{Control, Shader};
 use super::variant::Kernel;
+use super::{MOST_GROUPS, sparse};
 use crate::Result;
 use crate::engine::Sums;
 use crate::problem::Task;
+use crate::threads::Threads;
 
-pub(super) struct Pass {
+/// What the stages of a pass read.
+pub(super) struct Inputs {
     pub layout: Layout,
-    pub shards: Vec<Shard>,
+    pub rows: Arc<DeviceRows>,
+    /// One for each shard.
     pub labels: Vec<Labels>,
-    pub stages: Vec<Stage>,
     pub control: Buffer,
     pub parameters: Buffer,
+    pub map: ColumnMap,
+}
+
+impl Inputs {
+    /// One shard, as the left operand of a product.
+    pub fn left(&self, shard: usize) -> Left<'_> {
+        let Layout { variant, format, has_centres, .. } = self.layout;
+        let arithmetic = match variant.kernel {
+            Kernel::Products { may_use_units: true } if format.element.bytes() < 4 && !has_centres => {
+                Arithmetic::ExactUnits
+            }
+            Kernel::Products { may_use_units: true } => Arithmetic::Units,
+            _ => Arithmetic::Plain,
+        };
+        Left { buffer: self.rows.shards[shard].dense(), column_units: &self.map.buffer, arithmetic }
+    }
+
+    /// Sets the standard `parameters` of the sweeps to come.
+    pub fn set_parameters(&self, commands: &mut Commands<'_>, parameters: &[f64]) -> Result<()> {
+        commands.write(&self.parameters, 0, &self.map.kernel_parameters(parameters, self.layout.output_floats()))
+    }
+
+    pub fn set_weights(&self, commands: &mut Commands<'_>, weights: Option<ReadRows<'_>>) -> Result<()> {
+        self.labels.iter().try_for_each(|labels| labels.weigh(commands, weights))
+    }
+}
+
+pub(super) struct Pass {
+    pub inputs: Inputs,
+    pub stages: Vec<Stage>,
     pub sums: Buffer,
+    /// There are none until something needs the scores of the rows.
+    pub blocks: Option<Blocks>,
     /// The total weight of the rows, by the host's count.
     weight: f64,
 }
 
 impl Pass {
-    /// One that has no rows yet.
-    pub fn empty(gpu: &Gpu, layout: Layout) -> Self {
-        let (control, sums) = (gpu.storage(size_of::<Control>()), gpu.storage(4 * layout.sum_floats()));
-        let parameters = gpu.storage(4 * layout.outputs * layout.output_floats());
-        Self {
+    pub fn new(
+        commands: &mut Commands<'_>,
+        threads: Threads,
+        layout: Layout,
+        rows: Arc<DeviceRows>,
+        task: &Task<'_>,
+    ) -> Result<Self> {
+        let (gpu, kernel) = (commands.gpu, layout.variant.kernel);
+        let (mut labels, mut partial_sums) = (Vec::new(), 0);
+        for (index, shard) in rows.shards.iter().enumerate() {
+            // Sparse shards all add to the final sums.
+            let place = if kernel == Kernel::Sparse { (0, index > 0) } else { (partial_sums, false) };
+            labels.push(Labels::new(commands, threads, layout, task, shard.rows.clone(), place)?);
+            partial_sums += layout.partial_sums(shard.rows.len());
+        }
+        let has_products = matches!(kernel, Kernel::Products { .. });
+        let inputs = Inputs {
+            control: gpu.storage(size_of::<Control>()),
+            parameters: gpu.storage(4 * layout.outputs * layout.output_floats()),
+            map: ColumnMap::new(commands, &rows, &task.units, layout.has_centres, has_products)?,
             layout,
-            shards: Vec::new(),
-            labels: Vec::new(),
-            stages: Vec::new(),
-            control,
-            parameters,
-            sums,
-            weight: 0.0,
-        }
+            rows,
+            labels,
+        };
+        let sums = gpu.storage(4 * layout.sum_floats());
+        let blocks = has_products.then(|| Blocks::new(commands, &inputs)).transpose()?;
+        let stages = match &blocks {
+            Some(blocks) => blocks.gradient(commands, &inputs, &sums)?,
+            None if kernel == Kernel::Sparse => sparse::stages(commands, &inputs, &sums)?,
+            None => fused_stages(commands, &inputs, partial_sums, &sums)?,
+        };
+        let mut pass = Self { inputs, stages, sums, blocks, weight: 0.0 };
+        pass.weigh(commands, task).map(|()| pass)
     }
 
-    /// Allocates all else that a pass over dense `shards` needs. Its labels are still to be uploaded.
-    pub fn new(gpu: &Gpu, layout: Layout, task: &Task<'_>, shards: Vec<Shard>) -> Self {
-        let (width, variant, [across, down]) = (layout.sum_floats(), layout.variant, layout.groups_across());
-        // The matrix kernel's partial sums are large, so its shards all add to those of the first.
-        let shares = matches!(variant.kernel, Kernel::Matrix { .. });
-        let own = shards.iter().take(if shares { 1 } else { usize::MAX });
-        let partial_sums: usize = own.map(|shard| layout.partial_sums(shard.rows.len())).sum();
-        let Self { control, parameters, sums, mut stages, mut labels, .. } = Self::empty(gpu, layout);
-        let partials = gpu.storage(4 * width * partial_sums);
-        // What the first of two sweeps leaves for the second.
-        let between = gpu.storage(match variant.kernel {
-            Kernel::Split => 16 * shards[0].rows.len(),
-            Kernel::Matrix { .. } => 4 * layout.outputs * layout.padded_rows(shards[0].rows.len()),
-            _ => 16,
-        });
-
-        let mut first_partial = 0;
-        for Shard { data, rows } in &shards {
-            let groups = if shares { partial_sums } else { layout.partial_sums(rows.len()) };
-            let own = labels.push_mut(Labels::new(
-                gpu,
-                layout,
-                task,
-                rows.clone(),
-                (first_partial, shares && rows.start > shards[0].rows.start),
-            ));
-            first_partial += if shares { 0 } else { groups };
-
-            let buffers = [&control, &parameters, &partials, data, &own.header, &between, &own.planes];
-            let mut add = |shader, bindings: &[u32], groups| {
-                let bound: Vec<_> = bindings.iter().map(|&binding| (binding, buffers[binding as usize])).collect();
-                stages.push(Stage::new(gpu, shader, &bound, groups));
-            };
-            match variant.kernel {
-                Kernel::Tile { .. } | Kernel::Row => add(Shader::gradient(layout), &[0, 1, 2, 3, 4, 6], [groups, 1, 1]),
-                Kernel::Sparse => unreachable!("the rows are dense"),
-                Kernel::Split => {
-                    add(Shader::residuals(layout), &[0, 1, 3, 4, 5, 6], [rows.len().min(65_535), 1, 1]);
-                    add(Shader::gradient(layout), &[0, 2, 3, 4, 5], [across, groups, 1]);
-                }
-                Kernel::Matrix { .. } => {
-                    add(Shader::scores(layout), &[0, 1, 3, 4, 5], [rows.len().div_ceil(4 * variant.lanes()), down, 1]);
-                    if layout.softmax {
-                        add(Shader::normalise(layout), &[0, 4, 5], [rows.len().div_ceil(4 * variant.threads), 1, 1]);
-                    }
-                    add(Shader::gradient(layout), &[0, 2, 3, 4, 5, 6], [across, down, groups]);
-                }
-            }
-        }
-        // Narrow rows make few workgroups here, each with many sums to add.
-        let reduce = Shader::reduce(gpu.abilities.max_threads.min(match (width, partial_sums) {
-            (_, ..=32) => 64,
-            (..=1024, _) => 1024,
-            _ => 256,
-        }));
-        let (groups, layers) = (width.div_ceil(REDUCE_ENTRIES), width.div_ceil(REDUCE_ENTRIES * 65_535));
-        stages.push(Stage::new(gpu, reduce, &[(0, &partials), (1, &sums)], [groups.div_ceil(layers), layers, 1]));
-        Self { layout, shards, labels, stages, control, parameters, sums, weight: 0.0 }
+    /// Takes on the weights of `task`.
+    pub fn weigh(&mut self, commands: &mut Commands<'_>, task: &Task<'_>) -> Result<()> {
+        let (rows, data) = (self.inputs.rows.rows.clone(), &task.data);
+        let are_ones_on_average = rows.len() == data.rows() || !data.is_weighted();
+        self.weight = if are_ones_on_average { rows.len() as f64 } else { rows.map(|row| data.weight(row)).sum() };
+        let weights: ReadRows<'_> = &|first, out| data.read_weights(first, out);
+        self.inputs.set_weights(commands, data.is_weighted().then_some(weights))
     }
 
-    pub fn sums(&self, gpu: &Gpu, parameters: &[f64]) -> Result<Sums> {
-        let (serial, layout) = (self.begin(gpu, Control::default()), self.layout);
-        let mut padded = vec![0.0; layout.outputs * layout.output_floats()];
-        for (padded, output) in padded.chunks_mut(layout.output_floats()).zip(parameters.chunks(layout.columns + 1)) {
-            padded.iter_mut().zip(output).for_each(|(padded, &value)| *padded = value as f32);
-        }
-        gpu.write(&self.parameters, &padded);
-        let encoder = Stage::record(gpu, self.stages.iter(), 1);
-        let [control, sums] = gpu.submit_and_read(encoder, [&self.control, &self.sums])?;
-        Self::end(&control, serial)?;
+    pub fn sums(&self, commands: &mut Commands<'_>, parameters: &[f64]) -> Result<Sums> {
+        commands.write(&self.inputs.control, 0, &[Control::default()])?;
+        self.inputs.set_parameters(commands, parameters)?;
+        commands.dispatch(&self.stages)?;
+        let [sums] = commands.read([&self.sums])?;
 
-        let mut gradient: Vec<f64> = sums.into_iter().map(|bits| f32::from_bits(bits).into()).collect();
+        let mut gradient = Vec::from_iter(sums.into_iter().map(f64::from));
         let mut losses = gradient.split_off(parameters.len());
-        Ok(Sums { weight: losses.pop().unwrap_or_default(), losses, gradient })
-    }
-
-    /// Sets the control block for a submit, and returns the number that must come back from it.
-    pub fn begin(&self, gpu: &Gpu, control: Control) -> u32 {
-        static NEXT: AtomicU32 = AtomicU32::new(1);
-        let serial = NEXT.fetch_add(1, Ordering::Relaxed);
-        gpu.write(&self.control, &[Control { serial, ..control }]);
-        serial
-    }
-
-    /// The control block after a submit. Metal drops failed commands without a word; this notices.
-    pub fn end(words: &[u32], serial: u32) -> Result<Control> {
-        let control: Control = bytemuck::cast_slice(words)[0];
-        if control.serial == serial { Ok(control) } else { Err(failure("it dropped a batch of commands")) }
-    }
-
-    /// Notes the weight that a pass must find.
-    pub fn weigh(&mut self, task: &Task<'_>) {
-        let rows = self.shards[0].rows.start..self.shards[self.shards.len() - 1].rows.end;
-        let are_ones_on_average = rows.len() == task.data.rows() || !task.data.is_weighted();
-        self.weight = if are_ones_on_average { rows.len() as f64 } else { rows.map(|row| task.data.weight(row)).sum() };
+        self.inputs.map.to_standard(&mut gradient);
+        let weight = losses.pop().unwrap_or_default();
+        self.check_weight(weight).map(|()| Sums { weight, losses, gradient })
     }
 
     /// Fails unless a pass that saw this total weight saw every row.
@@ -147,4 +130,39 @@ impl Pass {
             false => Err(failure(format!("a pass covered {weight} of {} rows", self.weight))),
         }
     }
+}
+
+/// The stages of a kernel that computes scores and gradient together, into so many `partial_sums`.
+fn fused_stages(commands: &Commands<'_>, inputs: &Inputs, partial_sums: usize, sums: &Buffer) -> Result<Vec<Stage>> {
+    let (gpu, layout, shards) = (commands.gpu, inputs.layout, &inputs.rows.shards);
+    let is_split = layout.variant.kernel == Kernel::Split;
+    let partials = gpu.storage(4 * layout.sum_floats() * partial_sums);
+    // What the first of two sweeps leaves for the second.
+    let between = gpu.storage(if is_split { 16 * shards[0].rows.len() } else { 16 });
+    let mut stages = Vec::new();
+    for (shard, labels) in shards.iter().zip(&inputs.labels) {
+        let (rows, values) = (shard.rows.len(), shard.values());
+        let buffers = [
+            &inputs.control,
+            &inputs.parameters,
+            &partials,
+            values,
+            &labels.header,
+            &between,
+            &labels.planes,
+            &inputs.map.buffer,
+        ];
+        let mut add = |shader, bindings: &[u32], groups| {
+            let bound = Vec::from_iter(bindings.iter().map(|&binding| (binding, buffers[binding as usize])));
+            stages.push(Stage::new(gpu, shader, &bound, groups).costing(values.size() as usize, 0.0));
+        };
+        if is_split {
+            add(Shader::residuals(layout), &[0, 1, 3, 4, 5, 6, 7], [rows.min(MOST_GROUPS), 1, 1]);
+            add(Shader::gradient(layout), &[0, 2, 3, 4, 5, 7], [layout.groups_across(), layout.partial_sums(rows), 1]);
+        } else {
+            add(Shader::gradient(layout), &[0, 1, 2, 3, 4, 6, 7], [layout.partial_sums(rows), 1, 1]);
+        }
+    }
+    stages.push(reduction(gpu, &partials, sums)?);
+    Ok(stages)
 }

@@ -6,119 +6,176 @@ use std::ops::Range;
 
 use wgpu::Buffer;
 
-use super::context::{Gpu, Stage, failure};
-use super::labels::Labels;
-use super::layout::Layout;
-use super::pass::Pass;
+use super::MOST_GROUPS;
+use super::commands::{Commands, Stage};
+use super::context::{Gpu, failure};
+use super::pass::Inputs;
+use super::rows::{Shard, Storage};
 use super::shaders::Shader;
-use super::staging::Staging;
-use super::upload::Shard;
+use super::upload::{LARGEST_VALUE, Upload};
 use crate::Result;
-use crate::data::{Centring, Entries, SparseRows, with_sparse};
-use crate::problem::Task;
+use crate::data::{Centring, Entries, Matrix, Scaling, SparseRows, with_sparse};
+use crate::threads::Threads;
 
 /// The most entries that one thread adds up.
 const PIECE_ENTRIES: usize = 32;
 
-impl Pass {
-    pub fn of_sparse_rows(
-        staging: &mut Staging<'_>,
-        layout: Layout,
-        task: &Task<'_>,
-        rows: Range<usize>,
-    ) -> Result<Self> {
-        let (gpu, threads) = (staging.gpu, staging.threads);
-        // In f32, any column that is mostly filled is better centred before it is narrowed.
-        let centring = Centring::new(&task.units.centres, &task.units.scales, 1.0);
-        let common = centring.implicit.iter().zip(&task.units.scales).map(|(centre, scale)| (-centre / scale) as f32);
-        let mut common: Vec<f32> = common.chain([1.0]).collect();
-        common.resize(layout.output_floats(), 0.0);
-        let (mut pass, centres) = (Self::empty(gpu, layout), staging.filled(common.len(), |j| common[j])?);
+/// The rows of one shard, as the levels of both products.
+pub(super) struct SparseShard {
+    by_row: Vec<DeviceLevel>,
+    by_column: Vec<DeviceLevel>,
+    /// The centres that were not taken off the entries, negated, and then a 1.
+    centres: Buffer,
+    entries: usize,
+}
 
-        for (index, rows) in shards(gpu, layout, task, rows, centring.filled())?.into_iter().enumerate() {
-            let (padded, columns, outputs) = (layout.padded_rows(rows.len()), layout.columns, layout.outputs);
-            let mut by_row = standardised(task, &centring, rows.clone());
-            by_row.starts.resize(padded + 1, by_row.values.len());
-            let mut by_column = Entries::transposed(rows.len(), columns, threads, |row| by_row.row(row));
-            // One more row gives the constant of all scores, and three more columns the totals of the terms.
-            common.iter().enumerate().filter(|own| *own.1 != 0.0).for_each(|(j, &value)| by_row.push(j, value));
-            by_row.end_row();
-            for plane in 0..3 {
-                (0..rows.len()).for_each(|row| by_column.push(plane * padded + row, 1.0));
-                by_column.end_row();
-            }
-            let [first, second] = [by_row, by_column].map(levels);
+/// A [`Level`] on the GPU.
+struct DeviceLevel {
+    entries: Buffer,
+    pieces: Buffer,
+    blocks: Buffer,
+}
 
-            let labels = Labels::new(gpu, layout, task, rows.clone(), (0, index > 0));
-            let (terms, threads) = (gpu.storage(4 * 3 * padded * outputs), layout.variant.threads);
-            let (scores, data) = pass.add_product(staging, first, (pass.parameters.clone(), layout.output_floats()))?;
-            let bound = [(0, &pass.control), (3, &scores), (4, &labels.header), (5, &terms), (6, &labels.planes)];
-            pass.stages.push(Stage::new(gpu, Shader::residuals(layout), &bound, [padded.div_ceil(4 * threads), 1, 1]));
-            let (sums, _) = pass.add_product(staging, second, (terms, 3 * padded))?;
-            let bound = [(0, &pass.control), (1, &centres), (2, &pass.sums), (3, &sums), (4, &labels.header)];
-            pass.stages.push(Stage::new(gpu, Shader::gradient(layout), &bound, [columns / threads + 1, outputs, 1]));
-            pass.labels.push(labels);
-            pass.shards.push(Shard { data, rows });
-        }
-        Ok(pass)
+impl SparseShard {
+    pub fn values(&self) -> &Buffer {
+        &self.by_row[0].entries
     }
 
-    /// Adds the stages of a product with the vectors in `source`, which are `stride` apart.
-    /// Returns its result, and the buffer of its entries.
-    fn add_product(
-        &mut self,
-        staging: &mut Staging<'_>,
-        levels: Vec<Level>,
-        (mut source, mut stride): (Buffer, usize),
-    ) -> Result<(Buffer, Buffer)> {
-        let (gpu, threads, outputs, mut matrix) = (staging.gpu, self.layout.variant.threads, self.layout.outputs, None);
-        for Level { indices, values, pieces } in levels {
-            let (blocks, length) = (blocks(&pieces, threads), (pieces.len() - 1).next_multiple_of(4));
-            let (sums, strides) = (gpu.storage(4 * length * outputs), gpu.uniform(16));
-            gpu.write(&strides, &[stride as u32, length as u32]);
-            let (count, layers) = (blocks.len() - 1, (blocks.len() - 1).div_ceil(65_535));
-            let entries = staging.filled(values.len(), |at| [indices[at], values[at].to_bits()])?;
-            let pieces = staging.filled(pieces.len(), |at| pieces[at])?;
-            let blocks = staging.filled(blocks.len(), |at| blocks[at])?;
-            let bound =
-                Vec::from_iter((0..).zip([&self.control, &source, &sums, &entries, &strides, &pieces, &blocks]));
-            let shader = Shader::sparse_product(threads, block_entries(threads));
-            self.stages.push(Stage::new(gpu, shader, &bound, [count.div_ceil(layers), outputs, layers]));
-            matrix.get_or_insert(entries);
-            (source, stride) = (sums, length);
-        }
-        Ok((source, matrix.expect("there is a level")))
+    /// Whether the sums of so many `outputs` over its `rows` and `columns` fit in buffers of `most_bytes`.
+    pub fn serves(&self, outputs: usize, rows: usize, columns: usize, most_bytes: usize) -> bool {
+        bytes_of_rows(rows, self.entries, outputs) + bytes_of_columns(columns, outputs) <= most_bytes
     }
 }
 
-/// `rows` in runs whose buffers stay within the limit.
-fn shards(gpu: &Gpu, layout: Layout, task: &Task<'_>, rows: Range<usize>, filled: usize) -> Result<Vec<Range<usize>>> {
-    let room = gpu.max_shard_bytes.saturating_sub((8 + 5 * layout.outputs) * (layout.columns + 16));
-    let (mut shards, mut used) = (Vec::<Range<usize>>::new(), usize::MAX / 2);
-    for row in rows {
-        let entries = filled + task.data.x.pattern.as_ref().map_or(0, |pattern| pattern.positions(row).len());
-        let bytes = 8 * (entries + 3) + layout.outputs * (16 + entries / 8);
-        if bytes > room || room < gpu.max_shard_bytes / 8 {
-            return Err(failure(format!("its buffers are too small for {} columns", layout.columns)));
+/// What some `rows`, which have so many `entries` in all, add to the largest buffer at the most.
+fn bytes_of_rows(rows: usize, entries: usize, outputs: usize) -> usize {
+    (8 * (entries + 3 * rows)).max(outputs * (16 * rows + entries.div_ceil(8)))
+}
+
+fn bytes_of_columns(columns: usize, outputs: usize) -> usize {
+    (8 + 5 * outputs) * (columns + 16)
+}
+
+pub(super) fn upload(commands: &mut Commands<'_>, upload: &Upload<'_>, threads: Threads) -> Result<Vec<Shard>> {
+    let (units, columns) = (upload.units.expect("sparse rows are always converted"), upload.format.columns);
+    // In f32, any column that is mostly filled is better centred before it is narrowed.
+    let centring = Centring::new(&units.centres, &units.scales, 1.0);
+    let common = centring.implicit.iter().zip(&units.scales).map(|(centre, scale)| (-centre / scale) as f32);
+    let mut common: Vec<f32> = common.chain([1.0]).collect();
+    common.resize(common.len().next_multiple_of(4), 0.0);
+    let centres = commands.storage_of(&common)?;
+
+    let mut shards = Vec::new();
+    for rows in runs(commands.gpu, upload, centring.filled())? {
+        let padded = rows.len().next_multiple_of(4);
+        let mut by_row = standardised(upload.x, units, &centring, rows.clone());
+        let entries = by_row.values.len();
+        by_row.starts.resize(padded + 1, entries);
+        let mut by_column = Entries::transposed(rows.len(), columns, threads, |row| by_row.row(row));
+        // One more row gives the constant of all scores, and three more columns the totals of the terms.
+        common.iter().enumerate().filter(|own| *own.1 != 0.0).for_each(|(j, &value)| by_row.push(j, value));
+        by_row.end_row();
+        for plane in 0..3 {
+            (0..rows.len()).for_each(|row| by_column.push(plane * padded + row, 1.0));
+            by_column.end_row();
         }
-        match shards.last_mut() {
-            Some(last) if used + bytes <= room && last.len() < 1 << 24 => (last.end, used) = (row + 1, used + bytes),
-            _ => {
-                shards.push(row..row + 1);
-                used = bytes;
-            }
-        }
+        let mut send =
+            |matrix| levels(matrix).into_iter().map(|level| DeviceLevel::new(commands, level)).collect::<Result<_>>();
+        let shard =
+            SparseShard { by_row: send(by_row)?, by_column: send(by_column)?, centres: centres.clone(), entries };
+        shards.push(Shard { rows, storage: Storage::Sparse(shard) });
     }
     Ok(shards)
 }
 
-/// A row without weight may hold anything; it is stored empty.
-fn standardised(task: &Task<'_>, centring: &Centring<'_>, rows: Range<usize>) -> Entries<f32> {
-    let (mut entries, inverse_scales) = (Entries::default(), task.units.inverse_scales());
-    with_sparse!(task.data.x, centring, source => for row in rows {
-        if task.data.weight(row) > 0.0 {
-            source.row(row).for_each(|(j, value)| entries.push(j, (value * inverse_scales[j]) as f32));
+impl DeviceLevel {
+    fn new(commands: &mut Commands<'_>, Level { indices, values, pieces }: Level) -> Result<Self> {
+        let entries = Vec::from_iter(indices.into_iter().zip(values).map(|(index, value)| [index, value.to_bits()]));
+        Ok(Self {
+            entries: commands.storage_of(&entries)?,
+            blocks: commands.storage_of(&blocks(&pieces, commands.gpu.abilities.threads()))?,
+            pieces: commands.storage_of(&pieces)?,
+        })
+    }
+}
+
+/// The stages of a whole pass, which end by writing `sums`.
+pub(super) fn stages(commands: &mut Commands<'_>, inputs: &Inputs, sums: &Buffer) -> Result<Vec<Stage>> {
+    let (gpu, layout, control) = (commands.gpu, inputs.layout, &inputs.control);
+    let (outputs, threads) = (layout.outputs, layout.variant.threads);
+    let mut stages = Vec::new();
+    for (shard, labels) in inputs.rows.shards.iter().zip(&inputs.labels) {
+        let Storage::Sparse(sparse) = &shard.storage else { unreachable!("the rows are sparse") };
+        let padded = layout.padded_rows(shard.rows.len());
+        let terms = gpu.storage(4 * 3 * padded * outputs);
+        let scores = add_product(
+            commands,
+            inputs,
+            &sparse.by_row,
+            (inputs.parameters.clone(), layout.output_floats()),
+            &mut stages,
+        )?;
+        let bound = [(0, control), (3, &scores), (4, &labels.header), (5, &terms), (6, &labels.planes)];
+        stages.push(Stage::new(gpu, Shader::residuals(layout), &bound, [padded.div_ceil(4 * threads), 1, 1]));
+        let products = add_product(commands, inputs, &sparse.by_column, (terms, 3 * padded), &mut stages)?;
+        let bound = [(0, control), (1, &sparse.centres), (2, sums), (3, &products), (4, &labels.header)];
+        stages.push(Stage::new(
+            gpu,
+            Shader::gradient(layout),
+            &bound,
+            [layout.format.columns / threads + 1, outputs, 1],
+        ));
+    }
+    Ok(stages)
+}
+
+/// Adds the `stages` of a product with the vectors in `source`, which are `stride` apart, and returns its result.
+fn add_product(
+    commands: &mut Commands<'_>,
+    inputs: &Inputs,
+    levels: &[DeviceLevel],
+    (mut source, mut stride): (Buffer, usize),
+    stages: &mut Vec<Stage>,
+) -> Result<Buffer> {
+    let (gpu, threads, outputs) = (commands.gpu, inputs.layout.variant.threads, inputs.layout.outputs);
+    for DeviceLevel { entries, pieces, blocks } in levels {
+        // Both lists end with a total.
+        let (length, count) = ((pieces.size() as usize / 4 - 1).next_multiple_of(4), blocks.size() as usize / 4 - 1);
+        let (sums, strides) = (gpu.storage(4 * length * outputs), commands.uniform_of([stride as u32, length as u32])?);
+        let bound = Vec::from_iter((0..).zip([&inputs.control, &source, &sums, entries, &strides, pieces, blocks]));
+        let (shader, layers) = (Shader::sparse_product(threads, block_entries(threads)), count.div_ceil(MOST_GROUPS));
+        let stage = Stage::new(gpu, shader, &bound, [count.div_ceil(layers), outputs, layers]);
+        stages.push(stage.costing(entries.size() as usize * outputs, 0.0));
+        (source, stride) = (sums, length);
+    }
+    Ok(source)
+}
+
+/// The rows of `upload`, in runs whose buffers stay within the limit.
+fn runs(gpu: &Gpu, upload: &Upload<'_>, filled: usize) -> Result<Vec<Range<usize>>> {
+    let room = gpu.max_shard_bytes.saturating_sub(bytes_of_columns(upload.format.columns, upload.outputs));
+    let (mut runs, mut used) = (Vec::<Range<usize>>::new(), usize::MAX / 2);
+    for row in upload.rows.clone() {
+        let entries = filled + upload.x.pattern.as_ref().map_or(0, |pattern| pattern.positions(row).len());
+        let bytes = bytes_of_rows(1, entries, upload.outputs);
+        if bytes > room || room < gpu.max_shard_bytes / 8 {
+            return Err(failure(format!("its buffers are too small for {} columns", upload.format.columns)));
         }
+        match runs.last_mut() {
+            Some(last) if used + bytes <= room && last.len() < 1 << 24 => (last.end, used) = (row + 1, used + bytes),
+            _ => {
+                runs.push(row..row + 1);
+                used = bytes;
+            }
+        }
+    }
+    Ok(runs)
+}
+
+fn standardised(x: &Matrix<'_>, units: &Scaling, centring: &Centring<'_>, rows: Range<usize>) -> Entries<f32> {
+    let (mut entries, inverse_scales) = (Entries::default(), units.inverse_scales());
+    with_sparse!(x, centring, source => for row in rows {
+        source.row(row).for_each(|(j, value)| entries.push(j, (value * inverse_scales[j]).clamp(-LARGEST_VALUE, LARGEST_VALUE) as f32));
         entries.end_row();
     });
     entries

@@ -7,7 +7,36 @@ use std::fmt;
 pub(crate) struct Abilities {
     /// The largest workgroup: a power of two up to 1,024.
     pub max_threads: usize,
+    pub workgroup_bytes: usize,
     pub subgroups: Subgroups,
+    /// The side of the tiles that its matrix units multiply, if it has any.
+    pub matrix_side: Option<usize>,
+}
+
+/// Matrix units, as a kernel is compiled for them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct MatrixUnits {
+    pub side: usize,
+    /// The kernel is right if subgroups are no larger than this, and fastest if they are as large.
+    pub subgroup_size: usize,
+}
+
+impl Abilities {
+    /// The size of a workgroup that has no reason for another.
+    pub fn threads(&self) -> usize {
+        Variant::THREADS.min(self.max_threads)
+    }
+
+    /// The forms of its matrix units that are worth a trial, the fastest first.
+    pub fn matrix_units(&self) -> impl Iterator<Item = MatrixUnits> {
+        let sizes = match self.subgroups {
+            Subgroups::Unused => Vec::new(),
+            // Wherever the size can vary, matrix units come with one of these.
+            Subgroups::OfAnySize => vec![32, 64],
+            Subgroups::Of(size) => vec![size],
+        };
+        sizes.into_iter().filter_map(|subgroup_size| Some(MatrixUnits { side: self.matrix_side?, subgroup_size }))
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -27,9 +56,8 @@ pub(crate) enum Kernel {
     Row,
     /// `gradient_split.wgsl`
     Split,
-    /// `matrix_scores.wgsl` and `matrix_gradient.wgsl`, with this many outputs to a workgroup,
-    /// and this many threads that share the same ones.
-    Matrix { outputs: usize, lanes: usize },
+    /// Two matrix products for each block of rows, with `scored_rows.wgsl` between them.
+    Products { may_use_units: bool },
     /// `sparse_product.wgsl` and `sparse_rows.wgsl`
     Sparse,
 }
@@ -53,7 +81,7 @@ impl Variant {
 
     /// The rule, as tuned on an H100. `downslope bench --variants` times it against all the others.
     pub fn choose(columns: usize, outputs: usize, abilities: Abilities) -> Self {
-        let threads = Self::THREADS.min(abilities.max_threads);
+        let threads = abilities.threads();
         let base = Self { kernel: Kernel::Split, threads, subgroups: Subgroups::Unused, groups: Self::GROUPS };
         // Each load costs a thread 4 registers, and 2 more for each output. Up to about 96, several
         // workgroups share a multiprocessor, so that one loads while another waits at its barrier.
@@ -62,11 +90,7 @@ impl Variant {
             return Self { kernel: Kernel::Tile { lanes }, ..base };
         }
         if outputs > 1 {
-            // Four threads load the scores of an output.
-            let outputs = outputs.next_power_of_two().clamp(8, 64).min(threads / 4);
-            let lanes = if columns < 64 { 16 } else { 32 };
-            let threads = (outputs * lanes / 4).min(128).max(4 * outputs);
-            return Self { kernel: Kernel::Matrix { outputs, lanes }, threads, ..base };
+            return Self { kernel: Kernel::Products { may_use_units: true }, ..base };
         }
         // Here a load costs 12 registers. Past five loads few workgroups fit, and their partial sums are long.
         let row_threads = columns.div_ceil(4 * 8).next_power_of_two().max(threads);
@@ -78,18 +102,18 @@ impl Variant {
     }
 
     pub fn sparse(abilities: Abilities) -> Self {
-        Self {
-            kernel: Kernel::Sparse,
-            threads: Self::THREADS.min(abilities.max_threads),
-            subgroups: Subgroups::Unused,
-            groups: 1,
-        }
+        Self { kernel: Kernel::Sparse, threads: abilities.threads(), subgroups: Subgroups::Unused, groups: 1 }
     }
 
-    /// Every variant that could be the best for this width and one output on some card.
-    pub fn all(columns: usize, abilities: Abilities) -> Vec<Self> {
-        let chosen = Self::choose(columns, 1, abilities);
+    /// Every variant that could be the best for this shape on some card, the chosen one first.
+    pub fn all(columns: usize, outputs: usize, abilities: Abilities) -> Vec<Self> {
+        let chosen = Self::choose(columns, outputs, abilities);
         let mut all = vec![chosen];
+        if outputs > 1 {
+            let plain = Self { kernel: Kernel::Products { may_use_units: false }, ..chosen };
+            all.extend((abilities.matrix_side.is_some() || chosen.lanes() < chosen.threads).then_some(plain));
+            return all;
+        }
         for threads in [128, 256, 512, 1024].into_iter().filter(|&threads| threads <= abilities.max_threads) {
             let tiles = (0..=threads.ilog2()).map(|power| 1 << power).filter(|&lanes| {
                 threads <= 512 && (4.min(columns)..=32).contains(&columns.div_ceil(lanes)) && lanes <= columns
@@ -108,12 +132,9 @@ impl Variant {
         all
     }
 
-    /// The threads that share a row or, in the matrix kernel, the same outputs.
+    /// The threads that share a row.
     pub fn lanes(&self) -> usize {
-        match self.kernel {
-            Kernel::Tile { lanes } | Kernel::Matrix { lanes, .. } => lanes,
-            Kernel::Row | Kernel::Split | Kernel::Sparse => self.threads,
-        }
+        if let Kernel::Tile { lanes } = self.kernel { lanes } else { self.threads }
     }
 }
 
@@ -124,7 +145,7 @@ impl fmt::Display for Variant {
             Kernel::Row => write!(f, "row")?,
             Kernel::Split => write!(f, "split")?,
             Kernel::Sparse => write!(f, "sparse")?,
-            Kernel::Matrix { outputs, lanes } => write!(f, "matrix/{outputs}/{lanes}")?,
+            Kernel::Products { .. } => return write!(f, "plain products"),
         }
         write!(
             f,

@@ -9,6 +9,7 @@ use arrow_schema::DataType;
 use bytes::Bytes;
 use column::{ColumnDecoder, Converter, Fault};
 use meaning::{Annotations, Meaning};
+use parquet::basic::ConvertedType;
 use parquet::column::reader::ColumnReader;
 use parquet::data_type::ByteArray;
 use parquet::file::reader::{FileReader, SerializedFileReader};
@@ -20,7 +21,7 @@ use super::names::tidy;
 use super::source::Reading;
 use super::table::{Batch, Kind, SAMPLE_ROWS, Sink, Table, Want};
 use super::text::{Notation, trimmed};
-use crate::data::Conventions;
+use crate::data::{Conventions, ElementType};
 use crate::threads::Threads;
 use crate::{Error, Result};
 
@@ -190,6 +191,15 @@ impl Table for Parquet {
 
     fn declares_levels(&self, name: &str) -> bool {
         self.annotations.is_pandas_categorical(name)
+    }
+
+    fn narrow_type(&self, column: usize) -> Option<ElementType> {
+        match (self.meaning(column).ok()?, self.schema().column(self.leaves[column]).converted_type()) {
+            (Meaning::Half, _) => Some(ElementType::F16),
+            (Meaning::Boolean, _) | (_, ConvertedType::UINT_8) => Some(ElementType::U8),
+            (_, ConvertedType::INT_8) => Some(ElementType::I8),
+            _ => None,
+        }
     }
 
     fn kind(&self, column: usize) -> Result<Kind> {

@@ -55,7 +55,8 @@ impl LinearHessian {
         columns: usize,
         request: &HessianRequest,
     ) -> (Rung, Option<Rung>) {
-        let plans = ladder(objective.resident, objective.definition, columns, self.tolerance);
+        let plans =
+            ladder(&objective.resident.task, objective.resident.costs(), objective.definition, columns, self.tolerance);
         let affordable = plans.iter().skip(1).take_while(|plan| plan.total_cost <= self.budget).count();
         let wanted = if self.is_exact { usize::MAX } else { affordable + usize::from(request.is_upgrade) };
         let rung = wanted.min(plans.len() - 1);
