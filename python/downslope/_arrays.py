@@ -114,7 +114,7 @@ def check_no_missing_label(labels: NDArray[np.object_]) -> None:
 
 def as_classes(y: ArrayLike) -> tuple[NDArray[Any], NDArray[np.integer[Any]]]:
     """Return the sorted labels, and the position among them of each row's."""
-    labels = column_or_1d(in_numpy_types(y), warn=True)
+    labels = column_or_1d(y, warn=True)
     # Comparing or counting small whole numbers takes far less time than sorting them.
     if labels.dtype.kind in "biuf" and labels.size and (low := labels.min()) >= -1 and (high := labels.max()) < 1 << 16:
         if labels.dtype.kind != "f" and int(high) - int(low) == 1:

@@ -19,6 +19,7 @@ from sklearn.utils.validation import validate_data
 from . import _core
 from ._arrays import as_matrix, as_row_values, as_slice, has_identity_link, scores
 from ._cluster import Cluster
+from ._dlpack import in_numpy_types
 from ._inputs import Data, Metadata, Options
 from ._lazy import is_lazy
 from ._search import Search
@@ -89,7 +90,7 @@ class LinearEstimator(BaseEstimator):
         -------
         self
         """
-        self._fit_rows(X, y, sample_weight, offset, Metadata())
+        self._fit_rows(X, in_numpy_types(y), sample_weight, offset, Metadata())
         return self
 
     @property

@@ -10,6 +10,7 @@ from scipy import sparse
 from sklearn.base import MultiOutputMixin
 from sklearn.utils.metadata_routing import UNUSED
 
+from ._dlpack import in_numpy_types
 from ._estimator import check_number, parameters
 from ._inputs import Data, Metadata
 from ._regressor import LinearRegressor
@@ -79,7 +80,7 @@ class Lasso(MultiOutputMixin, _WithL1):
 
         `check_input` has no effect, because the fit's own first pass does the checks.
         """
-        self._fit_rows(X, y, sample_weight, offset, Metadata())
+        self._fit_rows(X, in_numpy_types(y), sample_weight, offset, Metadata())
         return self
 
     def _penalties(self, targets: int) -> list[Penalty]:

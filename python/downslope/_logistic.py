@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.metrics import check_scoring
 
 from ._classifier import LinearClassifier
+from ._dlpack import in_numpy_types
 from ._estimator import WithStdErrors, check_number, parameters
 from ._inputs import Data
 from ._lazy import is_lazy, predictions_with_rows
@@ -129,7 +130,7 @@ class LogisticRegressionCV(SearchEstimator, LinearClassifier):
             for name in vars(self).keys() & {"coef_", "intercept_", "n_features_in_", "feature_names_in_", "_model"}:
                 setattr(model, name, getattr(self, name))
             model._scoring_offsets = offset
-        return float(scorer(model, X, y, **arguments))
+        return float(scorer(model, X, in_numpy_types(y), **arguments))
 
     def _scores_with_scorer(self) -> bool:
         return True

@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 from sklearn import get_config
 from sklearn.utils.metadata_routing import UNUSED, MetadataRouter, MethodMapping, process_routing
 
+from ._dlpack import in_numpy_types
 from ._estimator import LinearEstimator, parameters
 from ._inputs import Metadata
 
@@ -45,7 +46,7 @@ class SearchEstimator(LinearEstimator):
         -------
         self
         """
-        self._fit_rows(X, y, sample_weight, offset, self._route("fit", sample_weight, params))
+        self._fit_rows(X, in_numpy_types(y), sample_weight, offset, self._route("fit", sample_weight, params))
         return self
 
     def get_metadata_routing(self) -> Any:

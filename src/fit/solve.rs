@@ -72,8 +72,9 @@ impl Trainer {
 
     /// A Hessian that has yet to be made.
     pub(super) fn hessian(&self, objective: &LinearObjective<'_, '_>, accuracy: Accuracy) -> LinearHessian {
-        // Iterative refinement needs the factor of all rows.
-        LinearHessian::new(accuracy.tolerance, accuracy.to_last_digit && objective.is_quadratic(), self.seed)
+        // The last digits of the parameters take twice as many of J, and iterative refinement needs the factor of all rows.
+        let tolerance = if accuracy.to_last_digit { accuracy.tolerance.powi(2) } else { accuracy.tolerance };
+        LinearHessian::new(tolerance, accuracy.to_last_digit && objective.is_quadratic(), self.seed)
     }
 
     /// Runs solver `auto`. The `hessian` may be one that a fit with another penalty has left.

@@ -8,6 +8,7 @@ use std::ops::Range;
 use fearless_simd::prelude::*;
 
 use super::kernels::Padded;
+use super::prefetch::prefetch_run;
 use crate::data::{Dense, Order, Real};
 
 /// The most lanes that any vector has.
@@ -24,6 +25,8 @@ const WIDENED_BYTES: usize = 16 << 10;
 /// A column-major panel is one run a column. Short runs waste the memory bus; long ones overflow the cache.
 const COLUMN_MAJOR_BYTES: usize = 128 << 10;
 const SHORTEST_RUN_BYTES: usize = 1 << 10;
+/// A run is asked for while the one this many columns before it is copied.
+const COLUMNS_AHEAD: usize = 2;
 
 /// Which kernels a panel is for.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -99,7 +102,7 @@ impl<'a, T: Real> Panels<'a, T> {
             }
             Order::RowMajor => (Shape::LongRows, GROUP, row_major_bytes / row_bytes, past_the_row),
             Order::ColumnMajor => {
-                let height = (COLUMN_MAJOR_BYTES / row_bytes).max(SHORTEST_RUN_BYTES / size_of::<T>());
+                let height = (COLUMN_MAJOR_BYTES / row_bytes).max(SHORTEST_RUN_BYTES / x.element_bytes.max(2));
                 (Shape::ColumnMajor, GROUP * lanes, height, 0)
             }
         };
@@ -154,6 +157,8 @@ fn copy_rows<S: Simd, T: Real>(simd: S, x: Dense<'_, T>, rows: Range<usize>, hei
             Order::RowMajor => x.copy(rows.start * x.columns, &mut out[..rows.len() * x.columns]),
             Order::ColumnMajor => {
                 for (j, column) in out.chunks_exact_mut(height).take(x.columns).enumerate() {
+                    // Widening outruns the memory, which has to start on each column anew.
+                    prefetch_run(x.address((j + COLUMNS_AHEAD) * x.rows + rows.start), rows.len() * x.element_bytes);
                     x.copy(j * x.rows + rows.start, &mut column[..rows.len()]);
                 }
             }
