@@ -5,10 +5,8 @@
 struct Shard {
     rows: u32,
     tiles: u32,
-    // The row of `partials` that this shard's first workgroup writes.
-    first_partial: u32,
-    // Whether it adds to what that row holds.
-    accumulates: u32,
+    // The rows of `partials` that earlier shards wrote, and that this one adds to.
+    earlier_partials: u32,
     // The vectors of one plane of `labels`.
     plane: u32,
     has_weights: u32,
@@ -93,8 +91,8 @@ fn row_totals(own: Labels, score: f32) -> vec4f {
 }
 
 fn write_partial(group: u32, index: u32, value: f32) {
-    let at = (shard.first_partial + group) * (GRADIENT + OUTPUTS + 1u) + index;
-    if shard.accumulates != 0u {
+    let at = group * (GRADIENT + OUTPUTS + 1u) + index;
+    if group < shard.earlier_partials {
         partials[at] += value;
     } else {
         partials[at] = value;

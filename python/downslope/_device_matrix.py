@@ -2,6 +2,7 @@
 
 import copy
 import json
+import operator
 from typing import Any, Self
 
 import numpy as np
@@ -60,7 +61,7 @@ class DeviceMatrix:
         selected = (np.arange(len(self), dtype=np.uintp) if self._rows is None else self._rows)[rows]
         takes_all = all(part is Ellipsis or (isinstance(part, slice) and part == slice(None)) for part in columns)
         if selected.ndim != 1 or not takes_all:
-            if isinstance(rows, slice):
+            if isinstance(rows, slice) or rows is Ellipsis:
                 return in_numpy_types(self._host[selected][(slice(None), *columns)])
             return in_numpy_types(self._host[(selected, *columns)].copy())
         view = copy.copy(self)
@@ -83,6 +84,9 @@ class DeviceMatrix:
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
+        if len(self) == 0:
+            # An empty matrix cannot be uploaded, so it comes back as an empty view of one row.
+            return operator.getitem, (DeviceMatrix(self._host[:1], "cpu"), slice(0))
         return DeviceMatrix, (self._values(), self._device)
 
     def __repr__(self) -> str:

@@ -8,6 +8,7 @@ use pyo3::types::PyCapsule;
 
 use crate::arrays::Matrix2;
 use crate::exception;
+use crate::fit::interruptible;
 
 #[pyclass(frozen, module = "downslope._core")]
 pub struct DeviceCopy {
@@ -24,7 +25,8 @@ impl DeviceCopy {
         // SAFETY: the matrix borrows nothing but the memory of the arrays of `host`, which is kept here.
         // `to_device` makes that a private copy, unless its caller has promised not to change it.
         let x = unsafe { std::mem::transmute::<Matrix<'_>, Matrix<'static>>(x.view().map_err(exception)?) };
-        Ok(Self { matrix: py.detach(|| DeviceMatrix::new(x, device)).map_err(exception)?, _host: host.unbind() })
+        let matrix = interruptible(py, |check| DeviceMatrix::interruptible(x, device, check).map_err(exception))?;
+        Ok(Self { matrix, _host: host.unbind() })
     }
 
     /// Where it is, as JSON.

@@ -40,15 +40,14 @@ impl Pulse {
     }
 }
 
-/// Runs `work` without the interpreter, on a trainer that Python's signals interrupt.
-fn interruptible<T: Send>(
+/// Runs `work` without the interpreter. It gets a check that returns true once a signal's handler has raised.
+pub fn interruptible<T: Send>(
     py: Python<'_>,
-    trainer: Trainer,
-    work: impl FnOnce(Trainer) -> PyResult<T> + Send,
+    work: impl FnOnce(Box<dyn Fn() -> bool + Send + Sync>) -> PyResult<T> + Send,
 ) -> PyResult<T> {
     let pulse = Arc::new(Pulse::new(Instant::now()));
     let signals = Arc::clone(&pulse);
-    let outcome = py.detach(|| work(trainer.interrupt_when(move || signals.beat(|py| py.check_signals()))));
+    let outcome = py.detach(|| work(Box::new(move || signals.beat(|py| py.check_signals()))));
     pulse.result().and(outcome)
 }
 
@@ -84,7 +83,8 @@ pub fn fit(
     };
     let start = options.start(py, &data).map_err(exception)?;
     let trainer = start.into_iter().fold(options.trainer().map_err(exception)?, Trainer::init);
-    let outcome = interruptible(py, trainer, |trainer| {
+    let outcome = interruptible(py, |check| {
+        let trainer = trainer.interrupt_when(check);
         let trainer = trainer.expect_fits(search.as_ref().map_or(0, Search::fits));
         let loaded = match cluster.clone().zip(schema) {
             Some((cluster, schema)) => trainer.load_cluster(cluster, &schema),
@@ -129,7 +129,8 @@ pub fn leave_one_out<'py>(
     let l2s: Vec<f64> =
         alphas.into_iter().map(|alpha| options.penalty_on(data.total_weight(), (0.0, alpha)).l2).collect();
     let trainer = options.trainer().map_err(exception)?;
-    let errors = interruptible(py, trainer, |trainer| trainer.leave_one_out(&data, &l2s).map_err(exception))?;
+    let errors =
+        interruptible(py, |check| trainer.interrupt_when(check).leave_one_out(&data, &l2s).map_err(exception))?;
     Ok(PyArray3::from_owned_array(py, errors))
 }
 

@@ -146,6 +146,30 @@ def test_every_estimator_takes_a_view_of_one_upload(model, resident):
     assert found.score(on_gpu[::2], y[::2]) == pytest.approx(expected.score(x[::2], y[::2]), abs=1e-3)
 
 
+@pytest.mark.parametrize("far_rows", [1, 900, 2000])
+def test_far_values_in_other_rows_cost_a_prediction_no_digit(gpu, far_rows):
+    random = np.random.default_rng(0)
+    x = random.standard_normal((3000, 4), dtype=np.float32)
+    x[:, 0] = x[:, 0] > 2
+    model = downslope.Ridge().fit(x, x @ random.standard_normal((4, 6)))
+    x[:far_rows, 0] = 1e12
+    assert_allclose(model.predict(downslope.to_device(x, "gpu")), model.predict(x), rtol=1e-5, atol=1e-5)
+
+
+def test_a_far_value_in_a_test_fold_costs_the_other_rows_no_digit(gpu):
+    x, y = whole_numbers(np.float32, 80_000)
+    x[:, 0] = y & (x[:, 0] < 10)
+    x[np.argmax(y), 0] = 1e12
+    found, expected = (downslope.LogisticRegressionCV(Cs=[1], cv=2, device=on).fit(x, y) for on in ("gpu", "cpu"))
+    assert_allclose(found.scores_[True], expected.scores_[True], atol=1e-3)
+
+
+def test_a_small_view_is_fitted_as_its_own_rows(resident):
+    on_gpu, x, y = resident
+    found, expected = (downslope.LogisticRegression().fit(own[:200], y[:200]) for own in (on_gpu, x))
+    assert_array_equal(found.coef_, expected.coef_)
+
+
 def test_searches_upload_nothing(resident):
     on_gpu, x, y = resident
     model = downslope.LogisticRegression()
@@ -168,6 +192,7 @@ def test_a_device_matrix_selects_as_an_array_does(convert, data):
         for values in (found.to_host(), pickle.loads(pickle.dumps(found)).to_host()):
             assert_array_equal(values.toarray() if sparse.issparse(values) else values, select(x))
     assert_allclose(downslope.Ridge().fit(matrix[mask], y[mask]).coef_, downslope.Ridge().fit(x[mask], y[mask]).coef_)
+    assert pickle.loads(pickle.dumps(matrix[:0])).shape == x[:0].shape
     with pytest.raises(IndexError):
         matrix[[300]]
     with pytest.raises(ValueError, match="0 rows"):
@@ -177,7 +202,7 @@ def test_a_device_matrix_selects_as_an_array_does(convert, data):
 def test_other_tools_see_its_values(data):
     x, y = data
     matrix = downslope.to_device(x)
-    for key in (3, (slice(2, 9), 1), (slice(None), [0, 2]), ([1, 2], [3, 4])):
+    for key in (3, (slice(2, 9), 1), (slice(None), [0, 2]), (..., [0, 2]), ([1, 2], [3, 4])):
         assert_array_equal(matrix[key], x[key])
     pipeline = make_pipeline(StandardScaler(), downslope.Ridge())
     assert_allclose(clone(pipeline).fit(matrix, y).predict(matrix), pipeline.fit(x, y).predict(x))

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+import downslope
 from downslope import Ridge
 
 PRELUDE = """
@@ -64,19 +65,21 @@ def test_a_forked_child_fits_and_exits(device, request):
 
 
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs glibc")
-def test_a_forked_child_keeps_its_status_and_runs_no_exit_handler_of_a_driver(gpu):
+def test_a_forked_child_keeps_its_status_and_skips_exit_handlers_only_with_the_driver_of_nvidia(gpu):
     script = """
         import ctypes
         LinearRegression(device="gpu").fit(x, y)
         libc = ctypes.CDLL(None)
-        libc["__cxa_atexit"](libc.abort, None, None)
+        libc.strdup.restype = ctypes.c_void_p
+        libc["__cxa_atexit"](libc.puts, ctypes.c_void_p(libc.strdup(b"handler")), None)
         if os.fork() == 0:
             libc.printf(b"buffered ")
             sys.exit(7)
         print(os.waitstatus_to_exitcode(os.wait()[1]), flush=True)
         os._exit(0)
     """
-    assert run(script) == ["buffered", "7"]
+    has_nvidia = any("NVIDIA" in adapter["name"] for adapter in downslope.adapters())
+    assert run(script) == (["buffered", "7"] if has_nvidia else ["buffered", "handler", "7"])
 
 
 @pytest.mark.parametrize("device", ["cpu", "gpu"])

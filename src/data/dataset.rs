@@ -218,14 +218,18 @@ impl<'a> Dataset<'a> {
         Self { x: self.x.gathered(), ..self }
     }
 
-    /// The same data without a selection of the rows of X. If a GPU holds those, X stays whole, and the rows
-    /// that are not selected get no weight. The selection is then returned too.
-    pub(crate) fn unselected(mut self) -> Result<(Self, Option<Cow<'a, [usize]>>)> {
+    /// The same data without a selection of the rows of X. If X `may_stay_whole` and the selection is a fair
+    /// share of it, the rows that are not selected get no weight. The selection is then returned too.
+    pub(crate) fn unselected(mut self, may_stay_whole: bool) -> Result<(Self, Option<Cow<'a, [usize]>>)> {
+        // A fit makes tens of passes, and copying and uploading a row costs as much as some hundreds of them on a GPU.
+        // But the host's share of the fit, and its memory, grow with all rows.
+        const MOST_ROWS_PER_SELECTED: usize = 16;
+        let is_fair_share = self.x.rows <= MOST_ROWS_PER_SELECTED * self.rows();
         let is_distinct = |rows: &[usize]| {
             let mut is_seen = vec![false; self.x.rows];
             rows.iter().all(|&row| !std::mem::replace(&mut is_seen[row], true))
         };
-        if !(self.x.device_copy.is_some() && self.x.selection.as_deref().is_some_and(is_distinct)) {
+        if !(may_stay_whole && is_fair_share && self.x.selection.as_deref().is_some_and(is_distinct)) {
             return Ok((self.gathered(), None));
         }
         // An error must name the row by its place in the selection.

@@ -40,6 +40,18 @@ impl<'a> DeviceMatrix<'a> {
     /// If `x` is empty or holds a NaN or an infinity, or `device` is [`Device::AllGpus`]. If a GPU that was
     /// asked for is missing or fails, or has too little memory for all rows.
     pub fn new(x: impl Into<Matrix<'a>>, device: Device) -> Result<Self> {
+        Self::interruptible(x, device, || false)
+    }
+
+    /// As [`new`](Self::new), but the upload ends with [`Error::Interrupted`] once `check` returns true.
+    ///
+    /// # Errors
+    /// As [`new`](Self::new).
+    pub fn interruptible(
+        x: impl Into<Matrix<'a>>,
+        device: Device,
+        check: impl Fn() -> bool + Send + Sync + 'static,
+    ) -> Result<Self> {
         let choice = match device {
             Device::AllGpus => {
                 return Err(Error::option("device", "must name one GPU, because one holds the whole matrix"));
@@ -59,7 +71,7 @@ impl<'a> DeviceMatrix<'a> {
         let policy = GpuPolicy {
             bytes: usize::MAX,
             may_fall_back: device == Device::Auto,
-            interruption: Interruption::default(),
+            interruption: Interruption(Some(Arc::new(check))),
         };
         let resident = Resident::load(outline, cpu, x.precision(), choice, &policy)?;
         let (copy, mut placement) = (resident.device_copy(), resident.placement.clone());
@@ -85,7 +97,8 @@ impl<'a> DeviceMatrix<'a> {
         self.x.view()
     }
 
-    /// These `rows`, in this order. Nothing is uploaded for a fit to them, unless a row is named twice.
+    /// These `rows`, in this order. Nothing is uploaded for a fit to them, unless they are under a
+    /// sixteenth of all, or a row is named twice.
     ///
     /// # Errors
     /// [`Error::Shape`] if there is no such row.

@@ -200,7 +200,7 @@ impl<'a> Resident<'a> {
 
     /// The copy of all rows that a GPU holds, if one does. The rows must have no weights.
     pub(super) fn device_copy(&self) -> Option<DeviceCopy> {
-        self.device_rows.clone().map(|rows| DeviceCopy::new(rows, &self.task))
+        self.device_rows.clone().map(|rows| DeviceCopy { rows })
     }
 
     /// Lets `interruption` end any long wait for a GPU.

@@ -55,7 +55,11 @@ impl Trainer {
         let started = Instant::now();
         let (solver, cpu) = (self.check()?, Cpu::new(self.threads)?);
         self.check_for(data)?;
-        let (mut prepared, selection) = prepare(data, self.loss, cpu.threads)?.unselected()?;
+        // Mini-batches are drawn from all rows, whatever their weights.
+        let may_use_copy = !matches!(self.device, Device::Cpu | Device::Reference)
+            && self.batch_size.is_none()
+            && DeviceCopy::of(&data.x).is_some();
+        let (mut prepared, selection) = prepare(data, self.loss, cpu.threads)?.unselected(may_use_copy)?;
         let occupied = Occupied::narrow(&mut prepared).unwrap_or_default();
         let outline = Task::outline(prepared, self.loss);
         self.check_inference(outline.outputs() * (data.columns() + 1))?;

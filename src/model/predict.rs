@@ -160,13 +160,10 @@ pub fn scores_into<T: Real>(
     if out.len() != rows * intercepts.len() {
         return Err(Error::Shape(format!("X has {rows} rows but there is room for {} scores", out.len())));
     }
-    if DeviceCopy::of(x).is_some_and(|copy| copy.scores_into(x, coefficients, intercepts, out)) {
+    let cpu = Cpu::new(threads)?;
+    if DeviceCopy::of(x).is_some_and(|copy| copy.scores_into(cpu.threads, x, coefficients, intercepts, out)) {
         return Ok(());
     }
     let x = &x.view().gathered();
-    if scores(Cpu::new(threads)?, x, (&vec![0.0; features], &[]), coefficients, intercepts, out) {
-        Ok(())
-    } else {
-        x.check_finite()
-    }
+    if scores(cpu, x, (&vec![0.0; features], &[]), coefficients, intercepts, out) { Ok(()) } else { x.check_finite() }
 }

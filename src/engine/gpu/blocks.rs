@@ -56,7 +56,10 @@ impl Blocks {
     fn slicing(layout: Layout, rows: usize, most_buffer_bytes: usize) -> Slicing {
         let most_rows = SCORE_BYTES.min(most_buffer_bytes / 2) / (4 * (layout.outputs + 2));
         let slicing = Slicing::new(rows, (layout.outputs, layout.format.columns), most_rows, LONGEST_SLICE);
-        Slicing { slices: slicing.slices.min((most_buffer_bytes / (4 * layout.sum_floats())).max(1)), ..slicing }
+        // A wide gradient fills a card with few slices, but the scores have only the rows to share out.
+        let affordable = (SCORE_BYTES / (4 * layout.sum_floats())).min(rows.min(most_rows) / slicing.slice_rows);
+        let slices = slicing.slices.max(slicing.slices_for_scores(layout.outputs).min(affordable));
+        Slicing { slices: slices.min((most_buffer_bytes / (4 * layout.sum_floats())).max(1)), ..slicing }
     }
 
     /// The memory that a gradient over shards of up to so many `rows` needs.

@@ -27,7 +27,7 @@ pub(super) const COLUMNS_PER_THREAD: usize = 4;
 #[derive(Clone, Copy)]
 pub(super) struct ChosenRows<'r> {
     pub rows: &'r DeviceRows,
-    /// Units in which the columns are centred and of about unit size.
+    /// The units that rows are gathered in. For a fit, the columns are centred and of about unit size in them.
     pub standard: &'r Scaling,
     /// Whether the values in those units lie within the range of matrix units.
     pub may_use_units: bool,

@@ -4,25 +4,19 @@ use std::sync::Arc;
 
 use super::MOST_PRODUCT_COLUMNS;
 use super::chosen::ChosenRows;
-use super::engine::suits_matrix_units;
 use super::rows::DeviceRows;
 use crate::data::{Matrix, Precision, Real, Scaling};
 use crate::engine::monitor::Monitor;
-use crate::problem::Task;
+use crate::threads::Threads;
+
+/// The rows whose scores one thread puts in order at once. Those of one output fill a few cache lines.
+const TRANSPOSED_ROWS: usize = 256;
 
 pub(crate) struct DeviceCopy {
     pub rows: Arc<DeviceRows>,
-    /// The standard units of all rows, without weights.
-    standard: Scaling,
-    may_use_units: bool,
 }
 
 impl DeviceCopy {
-    /// `task` has all the `rows`, without weights.
-    pub fn new(rows: Arc<DeviceRows>, task: &Task<'_>) -> Self {
-        Self { rows, standard: task.units.clone(), may_use_units: suits_matrix_units(task) }
-    }
-
     /// That of `x`, if it has one that this process can use.
     pub fn of<'x>(x: &'x Matrix<'_>) -> Option<&'x Self> {
         x.device_copy.as_ref()?.downcast_ref::<Self>().filter(|copy| copy.rows.is_usable())
@@ -31,6 +25,7 @@ impl DeviceCopy {
     /// Fills `out` as [`scores_into`](crate::scores_into) does, if `f32` suits `x` and the GPU can. Returns whether it did.
     pub fn scores_into<T: Real>(
         &self,
+        threads: Threads,
         x: &Matrix<'_>,
         coefficients: &[f64],
         intercepts: &[f64],
@@ -38,6 +33,7 @@ impl DeviceCopy {
     ) -> bool {
         let (columns, stored) = (x.columns(), self.rows.rows.clone());
         if x.is_sparse()
+            || self.rows.units.is_some()
             || x.precision() != Precision::F32
             || columns > MOST_PRODUCT_COLUMNS
             || u32::try_from(stored.end).is_err()
@@ -46,6 +42,8 @@ impl DeviceCopy {
         }
         let outputs = coefficients.chunks(columns).zip(intercepts);
         let vectors = Vec::from_iter(outputs.flat_map(|(slopes, intercept)| slopes.iter().chain([intercept]).copied()));
+        // The centres and the range of all rows say nothing of the chosen ones, or of the model. So the values
+        // are taken as they are, which makes each score as accurate as the values of its own row.
         let own_units = Scaling {
             centres: vec![0.0; columns],
             scales: vec![1.0; columns],
@@ -53,28 +51,25 @@ impl DeviceCopy {
             score_scale: 1.0,
         };
         let rows = x.selection.clone().unwrap_or_else(|| stored.collect());
-        let chosen = ChosenRows {
-            rows: &self.rows,
-            standard: &self.standard,
-            may_use_units: self.may_use_units,
-            room: usize::MAX,
-        };
-        let (mut out, mut are_finite) = (out.chunks_mut(intercepts.len()), true);
-        let outcome = self.rows.gpu.run(&Monitor::default(), |commands| {
-            chosen.scores(
-                commands,
-                (&own_units, &vectors),
-                &rows,
-                |_| true,
-                |rows, planes, stride| {
-                    for (i, out) in (0..rows.len()).zip(&mut out) {
-                        for (out, &score) in out.iter_mut().zip(planes[i..].iter().step_by(stride)) {
-                            are_finite &= score.is_finite();
-                            *out = T::nearest(score.into());
-                        }
+        let chosen = ChosenRows { rows: &self.rows, standard: &own_units, may_use_units: false, room: usize::MAX };
+        let (count, mut unfilled, mut are_finite) = (intercepts.len(), out, true);
+        let fill = |rows: &[usize], planes: &[f32], stride: usize| {
+            let block = unfilled.split_off_mut(..rows.len() * count).expect("there is room for every score");
+            let jobs = (0..).step_by(TRANSPOSED_ROWS).zip(block.chunks_mut(TRANSPOSED_ROWS * count));
+            let finite = threads.map(jobs, |(first, out): (usize, &mut [T])| {
+                let mut are_finite = true;
+                for (k, plane) in planes.chunks(stride).enumerate() {
+                    for (row, &score) in out.chunks_mut(count).zip(&plane[first..]) {
+                        are_finite &= score.is_finite();
+                        row[k] = T::nearest(score.into());
                     }
-                },
-            )
+                }
+                are_finite
+            });
+            are_finite &= !finite.contains(&false);
+        };
+        let outcome = (self.rows.gpu).run(&Monitor::default(), |commands| {
+            chosen.scores(commands, (&own_units, &vectors), &rows, |_| true, fill)
         });
         outcome.is_ok() && are_finite
     }

@@ -47,21 +47,20 @@ pub(super) struct Labels {
 }
 
 impl Labels {
-    /// Uploads the offsets and the targets. `place` is the shard's first row of partial sums, and whether it adds to them.
+    /// Uploads the offsets and the targets. The shard adds to the `earlier_partials` that the shards before it wrote.
     pub fn new(
         commands: &mut Commands<'_>,
         threads: Threads,
         layout: Layout,
         task: &Task<'_>,
         rows: Range<usize>,
-        place: (usize, bool),
+        earlier_partials: usize,
     ) -> Result<Self> {
         let (padded, has_offsets) = (layout.padded_rows(rows.len()), task.data.offsets.is_some());
         let described = ShardHeader {
             rows: rows.len() as u32,
             tiles: rows.len().div_ceil(layout.tile_rows()) as u32,
-            first_partial: place.0 as u32,
-            accumulates: place.1.into(),
+            earlier_partials: earlier_partials as u32,
             plane: padded as u32 / 4,
             has_weights: 0,
             has_offsets: has_offsets.into(),

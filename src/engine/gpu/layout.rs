@@ -55,7 +55,8 @@ impl Layout {
             return fixed + labels + of_rows + of_rows.div_ceil(shard_bytes) * of_columns;
         }
         let shard_rows = count.min(most_shard_rows(self.format, task.data.y.len(), shard_bytes));
-        let partial_sums = 4 * self.sum_floats() * count.div_ceil(shard_rows) * self.partial_sums(shard_rows);
+        let most_partials = self.partial_sums(shard_rows).max(self.partial_sums((count - 1) % shard_rows + 1));
+        let partial_sums = 4 * self.sum_floats() * most_partials;
         let of_pass = match self.variant.kernel {
             Kernel::Products { .. } => Blocks::bytes(*self, shard_rows, shard_bytes),
             Kernel::Split => partial_sums + 16 * shard_rows,

@@ -75,11 +75,9 @@ impl Pass {
     ) -> Result<Self> {
         let (gpu, kernel) = (commands.gpu, layout.variant.kernel);
         let (mut labels, mut partial_sums) = (Vec::new(), 0);
-        for (index, shard) in rows.shards.iter().enumerate() {
-            // Sparse shards all add to the final sums.
-            let place = if kernel == Kernel::Sparse { (0, index > 0) } else { (partial_sums, false) };
-            labels.push(Labels::new(commands, threads, layout, task, shard.rows.clone(), place)?);
-            partial_sums += layout.partial_sums(shard.rows.len());
+        for shard in &rows.shards {
+            labels.push(Labels::new(commands, threads, layout, task, shard.rows.clone(), partial_sums)?);
+            partial_sums = partial_sums.max(layout.partial_sums(shard.rows.len()));
         }
         let has_products = matches!(kernel, Kernel::Products { .. });
         let inputs = Inputs {

@@ -97,6 +97,11 @@ impl Slicing {
         Self { slice_rows, slices: block_rows.div_ceil(slice_rows).min(wanted) }
     }
 
+    /// The slices that a block needs for its scores under so many `lines` to fill a large card.
+    pub fn slices_for_scores(&self, lines: usize) -> usize {
+        (GROUPS.div_ceil(lines.div_ceil(TILE_LINES)) * TILE_M).div_ceil(self.slice_rows)
+    }
+
     pub fn block_rows(&self) -> usize {
         self.slice_rows * self.slices
     }

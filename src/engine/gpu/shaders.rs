@@ -213,8 +213,7 @@ pub(super) struct Control {
 pub(super) struct ShardHeader {
     pub rows: u32,
     pub tiles: u32,
-    pub first_partial: u32,
-    pub accumulates: u32,
+    pub earlier_partials: u32,
     pub plane: u32,
     pub has_weights: u32,
     pub has_offsets: u32,
