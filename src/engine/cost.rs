@@ -27,6 +27,8 @@ pub(crate) struct Costs {
     row_bytes: f64,
     /// The values that a sparse row stores, on average.
     sparse_row: Option<f64>,
+    /// Whether the rows of a sample need scores, because the curvature depends on them.
+    is_curved: bool,
     /// The rows that a sample can be drawn from.
     pub available_rows: usize,
     /// The rows of the whole problem. On a cluster they are more.
@@ -52,6 +54,7 @@ impl Costs {
             speed: 1.0,
             row_bytes,
             sparse_row: x.is_sparse().then_some(row_values),
+            is_curved: !task.is_quadratic(),
             available_rows: x.rows(),
             rows,
         }
@@ -69,10 +72,10 @@ impl Costs {
 
     /// Drawing so many `rows`, and reading each once.
     pub fn sampling(&self, rows: usize) -> f64 {
-        rows as f64
-            * (COPY_FACTOR * self.row_bytes / self.speed
-                + if self.sparse_row.is_some() { 0.0 } else { BYTES_PER_SAMPLED_ROW })
-            / self.pass
+        // All rows are read in order, and none is drawn.
+        let is_picked = self.sparse_row.is_none() && (rows < self.available_rows || self.is_curved);
+        let row = COPY_FACTOR * self.row_bytes / self.speed + if is_picked { BYTES_PER_SAMPLED_ROW } else { 0.0 };
+        rows as f64 * row / self.pass
     }
 
     /// The Gram matrix of so many `rows`, once they are read, on so many `columns`.

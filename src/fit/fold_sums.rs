@@ -12,6 +12,7 @@ use crate::linalg::{Cholesky, Lasso, Workers};
 use crate::objective::{LinearObjective, Units};
 use crate::problem::vector::{difference, dot};
 use crate::problem::{L1Term, Loss, Penalty, Task};
+use crate::solver::Polish;
 
 /// The widest Gram matrix, and the width up to which one is used even for fewer rows than columns.
 const WIDEST: usize = 4097;
@@ -59,7 +60,7 @@ impl Trainer {
         path: &Path,
     ) -> Result<Option<Vec<Vec<PathFit>>>> {
         let narrowest = self.precision_for(&resident.task.data);
-        let is_small = self.accuracy_for(&resident.task).to_last_digit || self.tol_gap.is_some();
+        let is_small = self.accuracy_for(&resident.task).polish == Polish::Parameters || self.tol_gap.is_some();
         let mut objective = self.objective(resident, Units::Balanced);
         objective.set_penalty(Penalty { l1: 1.0, l2: 1.0 });
         if narrowest == Precision::F32

@@ -7,7 +7,7 @@ use super::{Iteration, Solver, Trainer};
 use crate::objective::{Objective, OwnPreconditioner, Point, evaluated};
 use crate::problem::{Progress, Stop};
 use crate::solver::step_size::{largest_curvature, safe_rate};
-use crate::solver::{Accuracy, GradientDescent, Method, QuasiNewton, drive};
+use crate::solver::{Accuracy, GradientDescent, Method, Polish, QuasiNewton, drive};
 use crate::{Error, Result};
 
 /// Where the search for a minimum ended.
@@ -71,7 +71,7 @@ impl Trainer {
             let mut method: Box<dyn Method> = match solver {
                 Solver::Auto => {
                     let at = Point { iterate: start.clone(), smooth: None, values: vec![start.value] };
-                    let accuracy = Accuracy { tolerance: 0.0, to_last_digit: false };
+                    let accuracy = Accuracy { tolerance: 0.0, polish: Polish::None };
                     Box::new(QuasiNewton::new(&mut *objective, &mut preconditioner, accuracy, at, false))
                 }
                 Solver::Gd => {

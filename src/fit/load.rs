@@ -12,7 +12,7 @@ use crate::engine::gpu::{Adapter, DeviceCopy, Gpu, adapters};
 use crate::engine::{Device, GpuPolicy, Resident};
 use crate::objective::expected_work;
 use crate::problem::{Loss, Task, prepare};
-use crate::solver::Accuracy;
+use crate::solver::{Accuracy, Polish};
 
 /// The distance of J from its optimum, relative to J, that solver `auto` promises for each type of data.
 const F32_TOLERANCE: f64 = 1e-9;
@@ -130,7 +130,7 @@ impl Trainer {
 
     pub(super) fn accuracy_for(&self, task: &Task<'_>) -> Accuracy {
         if let Some(tolerance) = self.tol_gap {
-            return Accuracy { tolerance, to_last_digit: false };
+            return Accuracy { tolerance, polish: Polish::None };
         }
         let values = task.data.rows() * task.width();
         // A cluster's problem never counts as small: its rows are not at hand.
@@ -139,7 +139,11 @@ impl Trainer {
         let is_double = is_small || self.precision_for(&task.data) == Precision::F64;
         Accuracy {
             tolerance: if is_double { F64_TOLERANCE } else { F32_TOLERANCE },
-            to_last_digit: is_small && (self.is_least_squares() || values * task.outputs() <= TINY_WORK),
+            polish: match is_small {
+                true if self.is_least_squares() || values * task.outputs() <= TINY_WORK => Polish::Parameters,
+                true => Polish::Value,
+                false => Polish::None,
+            },
         }
     }
 

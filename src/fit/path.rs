@@ -6,7 +6,7 @@ use crate::engine::{Design, HeldOut, Resident};
 use crate::model::likeliest;
 use crate::objective::{LinearObjective, Units};
 use crate::problem::{Link, Penalty, Stop};
-use crate::solver::Accuracy;
+use crate::solver::{Accuracy, Polish};
 use crate::{Error, Result};
 
 /// The fits of a path only rank the penalties, for which this distance from the optimum is close enough.
@@ -150,8 +150,8 @@ impl Trainer {
         let mut start = (!first.is_empty()).then(|| objective.units.to_scaled(first));
         start.iter_mut().for_each(|theta| objective.coordinates.clear_inactive(theta));
         let mut accuracy = self.accuracy_for(&task);
-        if !accuracy.to_last_digit && self.tol_gap.is_none() {
-            accuracy = Accuracy { tolerance: PATH_TOLERANCE, ..accuracy };
+        if accuracy.polish != Polish::Parameters && self.tol_gap.is_none() {
+            accuracy = Accuracy { tolerance: PATH_TOLERANCE, polish: Polish::None };
         }
         let mut hessian = self.hessian(&objective, accuracy);
         let mut fits: Vec<PathFit> = Vec::new();

@@ -6,7 +6,7 @@ use super::{Init, Solver, Trainer};
 use crate::data::{Occupied, Schema, synthetic};
 use crate::objective::{Composite, Hessian, LinearHessian, LinearObjective, Objective, Point, evaluated, refine};
 use crate::problem::{Iterate, Link, Progress, Stop, StopRule};
-use crate::solver::{Accuracy, QuasiNewton, drive};
+use crate::solver::{Accuracy, Polish, QuasiNewton, drive};
 use crate::{Error, Result};
 
 /// In standard units, J of the best constant is about 1 or less. A start whose J is above this is compared with that.
@@ -73,8 +73,9 @@ impl Trainer {
     /// A Hessian that has yet to be made.
     pub(super) fn hessian(&self, objective: &LinearObjective<'_, '_>, accuracy: Accuracy) -> LinearHessian {
         // The last digits of the parameters take twice as many of J, and iterative refinement needs the factor of all rows.
-        let tolerance = if accuracy.to_last_digit { accuracy.tolerance.powi(2) } else { accuracy.tolerance };
-        LinearHessian::new(tolerance, accuracy.to_last_digit && objective.is_quadratic(), self.seed)
+        let to_last_digit = accuracy.polish == Polish::Parameters;
+        let tolerance = if to_last_digit { accuracy.tolerance.powi(2) } else { accuracy.tolerance };
+        LinearHessian::new(tolerance, to_last_digit && objective.is_quadratic(), self.seed)
     }
 
     /// Runs solver `auto`. The `hessian` may be one that a fit with another penalty has left.
@@ -103,7 +104,7 @@ impl Trainer {
             ..Solved::new(objective, iterate, stop)
         };
         let has_arrived = matches!(stop, Stop::Optimum { .. } | Stop::Rounding | Stop::Stalled { .. });
-        if accuracy.to_last_digit && has_arrived && is_least_squares(objective) {
+        if accuracy.polish == Polish::Parameters && has_arrived && is_least_squares(objective) {
             let refined = refine(objective, hessian, &solved.theta);
             solved.parameters = refined.parameters;
             solved.value = refined.values.iter().sum();

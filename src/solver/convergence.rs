@@ -16,8 +16,29 @@ const NOISE_FACTOR: f64 = 4.0;
 pub(crate) struct Accuracy {
     /// The distance of J from its optimum, relative to J.
     pub tolerance: f64,
-    /// Whether the problem is so small that it is then solved to the last digit.
-    pub to_last_digit: bool,
+    pub polish: Polish,
+}
+
+/// How far a problem is solved once it has converged. For small ones, a few more steps cost next to nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Polish {
+    None,
+    /// To the last digit of J.
+    Value,
+    /// To the last digits of the parameters.
+    Parameters,
+}
+
+impl Polish {
+    /// The predicted decrease, relative to J, at which it ends.
+    pub(super) fn least_decrease(self) -> f64 {
+        match self {
+            Self::None => f64::INFINITY,
+            Self::Value => f64::EPSILON / 2.0,
+            // J changes with the square of an error in the parameters.
+            Self::Parameters => 1e-26,
+        }
+    }
 }
 
 /// What is known of the distance of one subproblem from its optimum.

@@ -12,7 +12,7 @@ mod steps;
 
 use std::ops::ControlFlow;
 
-pub(crate) use convergence::Accuracy;
+pub(crate) use convergence::{Accuracy, Polish};
 pub(crate) use gradient_descent::GradientDescent;
 pub(crate) use minibatch::MiniBatch;
 pub(crate) use quasi_newton::QuasiNewton;

@@ -2,7 +2,7 @@
 //! follows the gradient of all of J, and it stops when a duality gap shows that J is near its optimum.
 
 use super::Method;
-use super::convergence::{Accuracy, Evidence, reason};
+use super::convergence::{Accuracy, Evidence, Polish, reason};
 use super::memory::Memory;
 use super::schedule::{Patience, Renewal, Schedule};
 use super::steps::{Move, minimise_parabolas, propose, search};
@@ -37,10 +37,8 @@ const MOST_EXCLUSIONS: usize = 4;
 const MOST_FAILURES: usize = 3;
 /// An interpolated gradient is confirmed by a pass once its error may be this many times that of a pass.
 const MOST_INTERPOLATION_ERROR: f64 = 4.0;
-/// A small problem takes up to this many more steps after it has converged, until the predicted
-/// decrease is below this fraction of J, which is the square of the last digits.
+/// The most steps that are taken after convergence.
 const POLISHING_STEPS: usize = 12;
-const POLISHED: f64 = 1e-26;
 
 pub(crate) struct QuasiNewton<'s, O: Composite + ?Sized, H: Hessian<O>> {
     objective: &'s mut O,
@@ -202,7 +200,8 @@ impl<'s, O: Composite + ?Sized, H: Hessian<O>> QuasiNewton<'s, O, H> {
         let evidence = Vec::from_iter((0..noises.len()).map(of_subproblem));
         self.value_noise = noises.iter().map(|noise| noise.value).sum();
         if let Some((stop, left)) = &mut self.polishing {
-            let is_polished = self.step.decreases[0] <= noises[0].floor.max(POLISHED * self.at.values[0]);
+            let least_decrease = self.accuracy.polish.least_decrease() * self.at.values[0];
+            let is_polished = self.step.decreases[0] <= noises[0].floor.max(least_decrease);
             *left -= 1;
             return Ok(if is_polished || *left == 0 || self.failures > 0 {
                 Decision::Stop(*stop)
@@ -288,7 +287,7 @@ impl<'s, O: Composite + ?Sized, H: Hessian<O>> QuasiNewton<'s, O, H> {
         }
         let stop = reason(&evidence, tolerance);
         // Smooth least squares has a better way to its last digits.
-        if !self.accuracy.to_last_digit || self.objective.is_quadratic() && self.at.smooth.is_none() {
+        if self.accuracy.polish == Polish::None || self.objective.is_quadratic() && self.at.smooth.is_none() {
             return Ok(Decision::Stop(stop));
         }
         self.polishing = Some((stop, POLISHING_STEPS));
