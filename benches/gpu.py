@@ -23,8 +23,8 @@ Figure = tuple[str, float, float, str]
 
 FIT_COLUMNS = (32, 256, 2048)
 CLASS_COLUMNS = 512
-#: A timed descent does about this much arithmetic for each byte of X, which is a second or less on a large card.
-FLOPS_PER_BYTE = 6000
+#: The iterations of a timed descent times its classes. That is a second or less on a large card.
+DESCENT_WORK = 6000
 
 
 def ours(x: downslope.DeviceMatrix, y: np.ndarray, iterations: int) -> np.ndarray:
@@ -114,7 +114,7 @@ def main() -> None:
         "--size", type=int, default=512, help="MiB of X in a fit; passes take 4 and classes 2 times that"
     )
     parser.add_argument("--classes", default="10,100,1000")
-    parser.add_argument("--work", type=int, default=FLOPS_PER_BYTE, help="about the iterations times the classes")
+    parser.add_argument("--work", type=int, default=DESCENT_WORK, help="about the iterations times the classes")
     parser.add_argument("--device", default="gpu")
     options = parser.parse_args()
     placement = downslope.to_device(np.zeros((1, 1), np.float32), options.device).placement
