@@ -27,8 +27,8 @@ pub(crate) struct Costs {
     row_bytes: f64,
     /// The values that a sparse row stores, on average.
     sparse_row: Option<f64>,
-    /// Whether the rows of a sample need scores, because the curvature depends on them.
-    is_curved: bool,
+    /// Whether a sample of all rows is simply read in order. Otherwise each row must be scored, or named to a GPU.
+    reads_all_in_order: bool,
     /// The rows that a sample can be drawn from.
     pub available_rows: usize,
     /// The rows of the whole problem. On a cluster they are more.
@@ -54,7 +54,7 @@ impl Costs {
             speed: 1.0,
             row_bytes,
             sparse_row: x.is_sparse().then_some(row_values),
-            is_curved: !task.is_quadratic(),
+            reads_all_in_order: task.is_quadratic(),
             available_rows: x.rows(),
             rows,
         }
@@ -62,7 +62,7 @@ impl Costs {
 
     /// Those of a GPU that has all operations.
     pub(super) fn on_gpu(self) -> Self {
-        Self { pass: self.pass / GPU_SPEED + GPU_ROUND_TRIP, speed: GPU_SPEED, ..self }
+        Self { pass: self.pass / GPU_SPEED + GPU_ROUND_TRIP, speed: GPU_SPEED, reads_all_in_order: false, ..self }
     }
 
     /// Dense linear algebra of so many floating-point operations, on the CPU.
@@ -72,8 +72,7 @@ impl Costs {
 
     /// Drawing so many `rows`, and reading each once.
     pub fn sampling(&self, rows: usize) -> f64 {
-        // All rows are read in order, and none is drawn.
-        let is_picked = self.sparse_row.is_none() && (rows < self.available_rows || self.is_curved);
+        let is_picked = self.sparse_row.is_none() && (rows < self.available_rows || !self.reads_all_in_order);
         let row = COPY_FACTOR * self.row_bytes / self.speed + if is_picked { BYTES_PER_SAMPLED_ROW } else { 0.0 };
         rows as f64 * row / self.pass
     }
