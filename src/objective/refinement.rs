@@ -10,6 +10,10 @@ const MOST_ROUNDS: usize = 8;
 const FACTOR_ROUNDINGS: f64 = 1e6;
 /// A correction below this fraction of the parameters shows that only rounding error is left.
 const SETTLED: f64 = 1e-14;
+/// Refinement ends once the next round would change no parameter by more than this fraction, which is its last bit or two.
+const LAST_BITS: f64 = 2.0 * f64::EPSILON;
+/// It also ends at a correction that is over this fraction of the one before, because rounding errors then make up most of it.
+const SLOWEST_CONTRACTION: f64 = 0.5;
 
 pub(crate) struct Refined {
     /// In the data's own units.
@@ -42,7 +46,7 @@ pub(crate) fn refine(objective: &mut LinearObjective<'_, '_>, hessian: &LinearHe
         add_scaled(&mut refined.parameters, -1.0, &correction);
         refined.is_settled |= size <= SETTLED * norm(theta);
         let changes = correction.iter().zip(&refined.parameters).map(|(by, entry)| (by / entry).abs());
-        if contraction * changes.fold(0.0, f64::max) <= 2.0 * f64::EPSILON || size > last_size / 2.0 {
+        if contraction * changes.fold(0.0, f64::max) <= LAST_BITS || size > SLOWEST_CONTRACTION * last_size {
             break;
         }
         last_size = size;

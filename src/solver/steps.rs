@@ -124,8 +124,9 @@ pub(super) fn minimise_parabolas<O: Composite + ?Sized>(
             continue;
         }
         // Starting from the nearer end keeps the digits of a gradient that has become small.
+        let is_start_nearer = length < 1.0 - length;
         let interpolate = move |end: f64, [start, by]: [f64; 2]| {
-            if length < 0.5 { start + length * by } else { end + (length - 1.0) * by }
+            if is_start_nearer { start + length * by } else { end + (length - 1.0) * by }
         };
         assign(&mut point.iterate.theta[own.clone()], [theta, step], interpolate);
         assign(&mut point.iterate.gradient[own], [gradient, &change], interpolate);
